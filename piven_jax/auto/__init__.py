@@ -1,0 +1,1 @@
+"""The one recipe for any table."""

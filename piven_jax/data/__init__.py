@@ -1,0 +1,1 @@
+"""Readers of datasets and of users' files. Nothing here imports JAX."""

@@ -1,0 +1,1 @@
+"""Image datasets, prepared through TFDS and read through Grain."""

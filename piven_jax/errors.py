@@ -1,0 +1,32 @@
+"""The error for a user's mistake, and the checks that several layers share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in the input. The message names the cause and the remedy in a line or two.
+
+    The commands print it without a traceback.
+    """
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> UserError:
+    """The error for a name that is not among `choices`, with the nearest if one is near."""
+    choices = list(choices)
+    near = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    hint = f"Did you mean {near[0]!r}? " if near else ""
+    listed = ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
+    return UserError(f"Unknown {kind} {name!r}. {hint}Choose from: {listed}.")
+
+
+def check_alpha(alpha: float) -> None:
+    """Refuses a miss rate outside (0, 1), NaN included."""
+    if not 0 < alpha < 1:
+        raise UserError(f"alpha must lie between 0 and 1, not {alpha}: 0.05 gives 95% intervals.")
+
+
+def check_at_least(name: str, value: float, least: float = 1) -> None:
+    """Refuses a setting below `least`, NaN included."""
+    if not value >= least:
+        raise UserError(f"{name} must be at least {least}, not {value}.")

@@ -1,0 +1,1 @@
+"""Flax modules: the heads and the backbones that they go on."""

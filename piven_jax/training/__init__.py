@@ -1,0 +1,1 @@
+"""One member's step, and the loops that run it."""
