@@ -1,0 +1,111 @@
+"""A table of text, and its Markdown and LaTeX forms. The `table` macro gives the HTML."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+MISSING = "–"
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",  # after \\ or a rule, a bracket would open an optional argument
+        "]": "{]}",
+        "*": "{*}",
+        "±": r"$\pm$",
+        "−": "$-$",
+        "–": "--",
+        "†": r"\dag{}",
+    }
+)
+
+
+class Column(NamedTuple):
+    """A heading. Neighbours of one `group` share a heading above their own."""
+
+    label: str
+    group: str = ""
+    numeric: bool = True
+
+
+class Cell(NamedTuple):
+    """Plain text, with an `aside` in smaller print. `warning` is marked with a dagger."""
+
+    text: str
+    aside: str = ""
+    bold: bool = False
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of cells under a title. Nothing in it is markup: each form escapes every string."""
+
+    title: str
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[Cell]]
+    caption: str = ""
+
+    @property
+    def groups(self) -> list[tuple[str, int]]:
+        """The upper headings with the columns that each spans; empty if there are none."""
+        names = [column.group for column in self.columns]
+        spans = [(name, len(list(run))) for name, run in itertools.groupby(names)]
+        return spans if any(names) else []
+
+    def markdown(self) -> str:
+        """A GitHub table, with the caption under it."""
+        lines = [
+            [_markdown(f"{column.group} {column.label}") for column in self.columns],
+            ["--:" if column.numeric else ":--" for column in self.columns],
+            *([_markdown_cell(cell) for cell in row] for row in self.rows),
+        ]
+        body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        return f"{body}\n{_markdown(self.caption)}\n" if self.caption else body
+
+    def latex(self) -> str:
+        """A floating table, which needs the booktabs package."""
+        groups = [rf"\multicolumn{{{span}}}{{c}}{{{_latex(name)}}}" for name, span in self.groups]
+        headings = [groups, [_latex(column.label) for column in self.columns]]
+        alignment = "".join("r" if column.numeric else "l" for column in self.columns)
+        lines = [
+            r"\begin{table}",
+            r"\centering\small",
+            rf"\caption{{{_latex(f'{self.title}. {self.caption}')}}}",
+            rf"\begin{{tabular}}{{{alignment}}}",
+            r"\toprule",
+            *(" & ".join(heading) + r" \\" for heading in headings if heading),
+            r"\midrule",
+            *(" & ".join(map(_latex_cell, row)) + r" \\" for row in self.rows),
+            r"\bottomrule",
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+        return "\n".join(lines) + "\n"
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.split()))
+
+
+def _markdown_cell(cell: Cell) -> str:
+    text = f"**{_markdown(cell.text)}**" if cell.bold else _markdown(cell.text)
+    return text + "†" * cell.warning + (f" ({_markdown(cell.aside)})" if cell.aside else "")
+
+
+def _latex(text: str) -> str:
+    return " ".join(text.split()).translate(_LATEX)
+
+
+def _latex_cell(cell: Cell) -> str:
+    text = rf"\textbf{{{_latex(cell.text)}}}" if cell.bold else _latex(cell.text)
+    aside = rf" {{\scriptsize({_latex(cell.aside)})}}" if cell.aside else ""
+    return text + r"\dag{}" * cell.warning + aside
