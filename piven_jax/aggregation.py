@@ -1,0 +1,91 @@
+"""From the members of an ensemble, of shape [members, n], to one interval for each row."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax.scipy.special import ndtri
+
+from piven_jax.errors import unknown
+from piven_jax.intervals import Interval
+from piven_jax.masking import Array, check_shapes, clear_masked
+
+MARGINS = ("standard_error", "standard_deviation", "none")
+
+
+class Aggregate(NamedTuple):
+    """An ensemble's answer.
+
+    Attributes:
+      interval: shape [n].
+      spread: the standard deviation over members of each bound and of the point, shape [n]. It is
+        the model's own uncertainty, where a member's width is the data's.
+    """
+
+    interval: Interval
+    spread: Interval
+
+
+def _z_score(alpha: Array) -> Array:
+    return -ndtri(alpha / 2)
+
+
+def _unmasked(members: Array, mask: Array | None) -> Array:
+    if jnp.ndim(members) < 2:
+        raise ValueError(f"Members must have shape [members, rows], not {jnp.shape(members)}.")
+    check_shapes(members[0], mask)
+    return jnp.asarray(clear_masked(members, mask))
+
+
+def member_spread(members: Interval) -> Interval:
+    """The sample standard deviation over members (PIVEN, Eq. 11); 0 for one member."""
+    return members.map(lambda values: values.std(axis=0, ddof=min(1, len(values) - 1)))
+
+
+def aggregate(
+    members: Interval,
+    mask: Array | None = None,
+    *,
+    alpha: Array = 0.05,
+    margin: str = "standard_error",
+) -> Aggregate:
+    """The members' mean bounds, widened by a margin, and their mean point (PIVEN, Eq. 9 to 12).
+
+    Args:
+      members: shape [members, n].
+      mask: shape [n]; masked rows come back as 0.
+      alpha: the miss rate, which sets z.
+      margin: "standard_error" is z * std / sqrt(members), which gives the paper's tables;
+        "standard_deviation" is z * std, as its Eq. 10 is printed; "none" is the plain mean.
+    """
+    if margin not in MARGINS:
+        raise unknown("margin", margin, MARGINS)
+    check_shapes(*members)
+    members = members.map(lambda values: _unmasked(values, mask))
+    mean, spread = members.map(lambda values: values.mean(axis=0)), member_spread(members)
+    factors = dict(zip(MARGINS, (len(members.point) ** -0.5, 1.0, 0.0), strict=True))
+    z = _z_score(alpha) * factors[margin]
+    widened = Interval(mean.lower - z * spread.lower, mean.upper + z * spread.upper, mean.point)
+    return Aggregate(widened, spread)
+
+
+def gaussian_interval(mean: Array, variance: Array, *, alpha: Array = 0.05) -> Interval:
+    """The central 1 - alpha of a normal distribution."""
+    half_width = _z_score(alpha) * jnp.sqrt(variance)
+    return Interval(lower=mean - half_width, upper=mean + half_width, point=mean)
+
+
+def aggregate_gaussians(
+    means: Array, variances: Array, mask: Array | None = None, *, alpha: Array = 0.05
+) -> Interval:
+    """The interval of the one normal that has the moments of the members' mixture.
+
+    Args:
+      means: shape [members, n].
+      variances: shape [members, n].
+      mask: shape [n]; masked rows come back as 0.
+      alpha: the miss rate.
+    """
+    check_shapes(means, variances)
+    means, variances = _unmasked(means, mask), _unmasked(variances, mask)
+    variance = variances.mean(axis=0) + means.var(axis=0)
+    return gaussian_interval(means.mean(axis=0), variance, alpha=alpha)

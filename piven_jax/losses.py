@@ -1,0 +1,192 @@
+"""PIVEN's loss, piece by piece, and the losses of its baselines.
+
+Each function is written for one model on one batch: arrays of shape [n], and an optional mask
+that is true on the rows that count. The defaults assume a standardised target. The interval loss
+is not a mean over rows, so do not average it over devices or accumulate its gradients.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from piven_jax.errors import unknown
+from piven_jax.intervals import Interval
+from piven_jax.masking import (
+    Array,
+    check_shapes,
+    checked_rows,
+    clear_masked,
+    count_rows,
+    masked_mean,
+)
+
+RowLoss = Callable[[Array, Array], Array]
+
+# Keeps the mean width finite when a batch captures nothing. The PIVEN authors' value.
+_NOTHING_CAPTURED = 0.001
+
+
+def _huber(points: Array, targets: Array) -> Array:
+    distance = jnp.abs(points - targets)
+    return jnp.where(distance < 1, distance**2 / 2, distance - 0.5)
+
+
+_ROW_LOSSES: dict[str, RowLoss] = {
+    "mse": lambda points, targets: (points - targets) ** 2,
+    "mae": lambda points, targets: jnp.abs(points - targets),
+    "huber": _huber,
+}
+
+
+def piven_interval(lower: Array, upper: Array, share: Array) -> Interval:
+    """The interval whose point is share * upper + (1 - share) * lower (PIVEN, Eq. 3).
+
+    Args:
+      lower: shape [n].
+      upper: shape [n].
+      share: the paper's v, in (0, 1); shape [n].
+    """
+    check_shapes(lower, upper, share)
+    return Interval(lower=lower, upper=upper, point=share * upper + (1 - share) * lower)
+
+
+def hard_capture(interval: Interval, targets: Array, mask: Array | None = None) -> Array:
+    """1 for each target strictly inside its interval, else 0: the paper's k.
+
+    A target on a bound counts as missed here, as in the authors' program, and as covered in
+    `metrics.picp`.
+    """
+    interval, targets = checked_rows(interval, targets, mask)
+    return jnp.where((interval.lower < targets) & (targets < interval.upper), 1.0, 0.0)
+
+
+def soft_capture(
+    interval: Interval, targets: Array, mask: Array | None = None, *, softness: Array = 160.0
+) -> Array:
+    """sigmoid(s (y - L)) * sigmoid(s (U - y)): capture with a gradient; 0 on masked rows."""
+    interval, targets = checked_rows(interval, targets, mask)
+    above_lower = jax.nn.sigmoid(softness * (targets - interval.lower))
+    below_upper = jax.nn.sigmoid(softness * (interval.upper - targets))
+    return clear_masked(above_lower * below_upper, mask)
+
+
+def _weighted_width(interval: Interval, capture: Array) -> Array:
+    return jnp.sum(jnp.abs(interval.width) * capture, -1) / (capture.sum(-1) + _NOTHING_CAPTURED)
+
+
+def _squared_shortfall(capture: Array, mask: Array | None, alpha: Array) -> Array:
+    return jnp.maximum(0, 1 - alpha - masked_mean(capture, mask)) ** 2
+
+
+def captured_width(interval: Interval, targets: Array, mask: Array | None = None) -> Array:
+    """Mean width of the intervals that contain their target (PIVEN, Eq. 4).
+
+    Intervals that miss are left out, so that nothing rewards shrinking them further.
+    """
+    interval, targets = checked_rows(interval, targets, mask)
+    return _weighted_width(interval, hard_capture(interval, targets, mask))
+
+
+def interval_loss(
+    interval: Interval,
+    targets: Array,
+    mask: Array | None = None,
+    *,
+    alpha: Array = 0.05,
+    coverage_weight: Array = 15.0,
+    softness: Array = 160.0,
+) -> Array:
+    """Captured width + sqrt(n) * lambda * max(0, 1 - alpha - soft PICP)^2 (PIVEN, Eq. 6).
+
+    On its own this is the loss of QD.
+
+    Args:
+      interval: bounds of shape [n].
+      targets: shape [n].
+      mask: shape [n]. The equation's n is the number of unmasked rows.
+      alpha: the miss rate; 0.05 asks for 95% intervals.
+      coverage_weight: the paper's lambda.
+      softness: the paper's s.
+    """
+    capture = soft_capture(interval, targets, mask, softness=softness)
+    weight = coverage_weight * jnp.sqrt(count_rows(targets, mask))
+    return captured_width(interval, targets, mask) + weight * _squared_shortfall(
+        capture, mask, alpha
+    )
+
+
+def value_loss(
+    interval: Interval, targets: Array, mask: Array | None = None, *, kind: str | RowLoss = "mse"
+) -> Array:
+    """Mean loss of the point (PIVEN, Eq. 7).
+
+    Args:
+      interval: points of shape [n].
+      targets: shape [n].
+      mask: shape [n].
+      kind: "mse", "mae", "huber" (delta 1), or a function of (points, targets) that gives one
+        loss a row.
+    """
+    if isinstance(kind, str) and kind not in _ROW_LOSSES:
+        raise unknown("value loss", kind, _ROW_LOSSES)
+    interval, targets = checked_rows(interval, targets, mask)
+    row_losses = (_ROW_LOSSES[kind] if isinstance(kind, str) else kind)(interval.point, targets)
+    check_shapes(row_losses, targets)
+    return masked_mean(row_losses, mask)
+
+
+def piven_loss(
+    interval: Interval,
+    targets: Array,
+    mask: Array | None = None,
+    *,
+    alpha: Array = 0.05,
+    beta: Array = 0.5,
+    coverage_weight: Array = 15.0,
+    softness: Array = 160.0,
+    value: str | RowLoss = "mse",
+) -> Array:
+    """beta * `interval_loss` + (1 - beta) * `value_loss` of the kind `value` (PIVEN, Eq. 8)."""
+    bounds = interval_loss(
+        interval, targets, mask, alpha=alpha, coverage_weight=coverage_weight, softness=softness
+    )
+    return beta * bounds + (1 - beta) * value_loss(interval, targets, mask, kind=value)
+
+
+def qd_plus_loss(
+    interval: Interval,
+    targets: Array,
+    mask: Array | None = None,
+    *,
+    alpha: Array = 0.05,
+    coverage_share: Array = 0.99,
+    point_share: Array = 0.3,
+    outside_weight: Array = 10.0,
+    softness: Array = 160.0,
+) -> Array:
+    """The loss of QD+ (Salem, Langseth and Ramampiaro 2020), whose point is a free output.
+
+    (1 - l1)(1 - l2) * softly captured width + l1 (1 - l2) * max(0, 1 - alpha - soft PICP)^2
+    + l2 * MSE + xi * mean distance of the point outside its bounds, where l1 is `coverage_share`,
+    l2 is `point_share` and xi is `outside_weight`.
+    """
+    interval, targets = checked_rows(interval, targets, mask)
+    capture = soft_capture(interval, targets, mask, softness=softness)
+    bounds = (1 - coverage_share) * _weighted_width(interval, capture)
+    bounds += coverage_share * _squared_shortfall(capture, mask, alpha)
+    outside = jax.nn.relu(interval.lower - interval.point)
+    outside += jax.nn.relu(interval.point - interval.upper)
+    return (
+        (1 - point_share) * bounds
+        + point_share * value_loss(interval, targets, mask)
+        + outside_weight * masked_mean(outside, mask)
+    )
+
+
+def gaussian_loss(mean: Array, variance: Array, targets: Array, mask: Array | None = None) -> Array:
+    """Mean negative log-likelihood of the targets under a normal for each row."""
+    check_shapes(mean, variance, targets, mask)
+    errors = clear_masked(targets, mask) - clear_masked(mean, mask)
+    variance = variance if mask is None else jnp.where(mask, variance, 1)
+    return masked_mean(jnp.log(2 * jnp.pi * variance) + errors**2 / variance, mask) / 2

@@ -1,0 +1,77 @@
+"""How good an interval is.
+
+Each function takes arrays of shape [n] and an optional mask that is true on the rows that count.
+On JAX arrays they can be jitted, mapped and differentiated. On NumPy arrays they work in float64.
+"""
+
+from piven_jax.intervals import Interval
+from piven_jax.masking import (
+    Array,
+    check_shapes,
+    checked_rows,
+    clear_masked,
+    masked_mean,
+    namespace,
+)
+
+
+def captured(interval: Interval, targets: Array, mask: Array | None = None) -> Array:
+    """True for each row with lower <= target <= upper; false on masked rows."""
+    interval, targets = checked_rows(interval, targets, mask)
+    inside = (interval.lower <= targets) & (targets <= interval.upper)
+    return inside if mask is None else namespace(inside, mask).logical_and(inside, mask)
+
+
+def picp(interval: Interval, targets: Array, mask: Array | None = None) -> Array:
+    """Prediction interval coverage probability: the share of targets captured (PIVEN, Eq. 1)."""
+    return masked_mean(captured(interval, targets, mask), mask)
+
+
+def mpiw(interval: Interval, mask: Array | None = None) -> Array:
+    """Mean prediction interval width (PIVEN, Eq. 2)."""
+    check_shapes(*interval, mask)
+    return masked_mean(
+        clear_masked(interval.upper, mask) - clear_masked(interval.lower, mask), mask
+    )
+
+
+def rmse(interval: Interval, targets: Array, mask: Array | None = None) -> Array:
+    """Root mean squared error of the point."""
+    interval, targets = checked_rows(interval, targets, mask)
+    return masked_mean((interval.point - targets) ** 2, mask) ** 0.5
+
+
+def mae(interval: Interval, targets: Array, mask: Array | None = None) -> Array:
+    """Mean absolute error of the point."""
+    interval, targets = checked_rows(interval, targets, mask)
+    return masked_mean(abs(interval.point - targets), mask)
+
+
+def quantile_loss(
+    predictions: Array, targets: Array, mask: Array | None = None, *, quantile: Array
+) -> Array:
+    """Mean pinball loss, max(q e, (q - 1) e) with e = target - prediction.
+
+    It is least when the predictions are that quantile of the target.
+    """
+    check_shapes(predictions, targets, mask)
+    errors = clear_masked(targets, mask) - clear_masked(predictions, mask)
+    xp = namespace(errors, quantile)
+    return masked_mean(xp.maximum(quantile * errors, (quantile - 1) * errors), mask)
+
+
+def row_interval_scores(
+    interval: Interval, targets: Array, mask: Array | None = None, *, alpha: Array
+) -> Array:
+    """Each row's width plus 2 / alpha times the distance by which it misses; 0 on masked rows."""
+    interval, targets = checked_rows(interval, targets, mask)
+    xp = namespace(*interval, targets)
+    miss = xp.maximum(interval.lower - targets, 0) + xp.maximum(targets - interval.upper, 0)
+    return interval.width + 2 / alpha * miss
+
+
+def interval_score(
+    interval: Interval, targets: Array, mask: Array | None = None, *, alpha: Array
+) -> Array:
+    """Mean interval (Winkler) score. Lower is better, and narrowing by missing does not pay."""
+    return masked_mean(row_interval_scores(interval, targets, mask, alpha=alpha), mask)

@@ -1,0 +1,54 @@
+"""Output layers for any backbone."""
+
+from collections.abc import Mapping
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from piven_jax.intervals import Interval
+from piven_jax.losses import piven_interval
+
+
+class Head(nn.Module):
+    """One named output for each entry of `biases`, from features of shape [..., d].
+
+    It computes in full float32 whatever the backbone does, since the soft capture magnifies
+    rounding 160 times.
+
+    Attributes:
+      biases: the initial bias of each output, as `Method.biases` gives them.
+      kernel_init: small by default, so that the first outputs are close to the biases.
+    """
+
+    biases: Mapping[str, float]
+    kernel_init: nn.initializers.Initializer = nn.initializers.normal(0.01)
+
+    @nn.compact
+    def __call__(self, features: jax.Array) -> dict[str, jax.Array]:
+        names = sorted(self.biases)
+        outputs = nn.Dense(
+            len(names),
+            kernel_init=self.kernel_init,
+            bias_init=nn.initializers.constant(jnp.array([self.biases[name] for name in names])),
+            precision=jax.lax.Precision.HIGHEST,
+        )(features.astype(jnp.float32))
+        return {name: outputs[..., column] for column, name in enumerate(names)}
+
+
+class PivenHead(nn.Module):
+    """Two bounds and a point between them (PIVEN, Eq. 3), from features of shape [..., d].
+
+    Attributes:
+      bound_bias: the bounds start at plus and minus this. They must start outside nearly every
+        target, as a target far outside its interval gives the interval loss no gradient. The
+        default suits a standardised target.
+    """
+
+    bound_bias: float = 3.0
+
+    @nn.compact
+    def __call__(self, features: jax.Array) -> Interval:
+        biases = {"lower": -self.bound_bias, "upper": self.bound_bias, "share": 0.01}
+        outputs = Head(biases)(features)
+        return piven_interval(outputs["lower"], outputs["upper"], nn.sigmoid(outputs["share"]))

@@ -1,0 +1,68 @@
+"""Devices: how many there are, and how arrays reach and leave them."""
+
+import os
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from piven_jax.files import cache_dir
+
+AXIS = "devices"
+
+
+def available_cores() -> int:
+    """The cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def use_all_cores() -> None:
+    """Gives JAX one CPU device for each core, so that members train on all of them.
+
+    Call it before JAX's first computation. A device count that is already set is kept.
+    """
+    forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if jax.config.jax_num_cpu_devices < 0 and not forced:
+        jax.config.update("jax_num_cpu_devices", available_cores())
+
+
+def use_compilation_cache() -> None:
+    """Keeps compiled programs in the cache folder, unless JAX was given a folder of its own."""
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def device_mesh() -> Mesh:
+    """Every device of every process, along the one axis `AXIS`."""
+    return Mesh(np.array(jax.devices()), (AXIS,))
+
+
+def _put(tree: Any, sharding: NamedSharding) -> Any:
+    def put(array: Any) -> jax.Array:
+        array = np.asarray(array)
+        return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+    return jax.tree.map(put, tree)
+
+
+def shard(tree: Any, mesh: Mesh) -> Any:
+    """Splits the first axis of host arrays, which every process holds whole, over the devices."""
+    return _put(tree, NamedSharding(mesh, PartitionSpec(AXIS)))
+
+
+def replicate(tree: Any, mesh: Mesh) -> Any:
+    """Gives every device the whole of each host array."""
+    return _put(tree, NamedSharding(mesh, PartitionSpec()))
+
+
+def gather(tree: Any) -> Any:
+    """Whole NumPy arrays, on every process. With several processes, all must call it."""
+    if jax.process_count() == 1:
+        return jax.tree.map(np.array, tree)
+    from jax.experimental import multihost_utils
+
+    return multihost_utils.process_allgather(tree, tiled=True)

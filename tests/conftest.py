@@ -1,0 +1,51 @@
+"""Two CPU devices, a throwaway cache, and the fixtures that many files use."""
+
+import atexit
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+# In the environment, so that the commands and workers that tests start share both.
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+if "PIVEN_TEST_CACHE" not in os.environ:
+    os.environ["PIVEN_TEST_CACHE"] = tempfile.mkdtemp(prefix="piven-tests-")
+    atexit.register(shutil.rmtree, os.environ["PIVEN_TEST_CACHE"], ignore_errors=True)
+os.environ["PIVEN_CACHE_DIR"] = os.environ["PIVEN_TEST_CACHE"]
+if os.environ.get("PIVEN_DATA_DIR"):
+    os.environ["PIVEN_DATA_DIR"] = str(Path(os.environ["PIVEN_DATA_DIR"]).absolute())
+
+hypothesis.settings.register_profile(
+    "quick", max_examples=25, deadline=None, derandomize=True, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_configure():
+    from piven_jax.sharding import use_compilation_cache
+
+    use_compilation_cache()
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if not os.environ.get("PIVEN_DATA_DIR"):
+        pytest.skip("needs the real datasets: set PIVEN_DATA_DIR (see docs/data.md)")
+    return Path(os.environ["PIVEN_DATA_DIR"])
+
+
+@pytest.fixture(scope="session")
+def piven():
+    """Runs the command in a process of its own. Keywords go to `subprocess.run`."""
+
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "piven_jax.launch.cli", *map(str, arguments)]
+        options = {"capture_output": True, "text": True, "timeout": 600, **options}
+        return subprocess.run(command, **options)
+
+    return run
