@@ -1,0 +1,141 @@
+"""Where the table is among a file's rows: below any title, above any totals."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from piven_jax.data.tables.cells import GAP_WORDS, quote
+from piven_jax.data.tables.numbers import looks_like_number
+from piven_jax.data.tables.options import ReadOptions, check_size
+from piven_jax.data.tables.table import Table, column_names
+from piven_jax.errors import UserError
+
+TOP_ROWS = 100  # How many rows decide the separator and the header.
+_TOTAL = re.compile(r"(?i)((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|average|mean):?")
+
+Row = tuple[int, Sequence[str]]  # A row's number in the file, and its cells.
+
+
+class Layout(NamedTuple):
+    """The top of a table.
+
+    Attributes:
+      header: the names as written; "" for a column that has none.
+      first_row: the place of the first row of data among the rows that were looked at.
+    """
+
+    header: list[str]
+    first_row: int
+    notes: tuple[str, ...]
+
+
+def find_layout(top: Sequence[Row], source: str, unit: str, options: ReadOptions) -> Layout:
+    """Finds the header among the first rows that are not empty.
+
+    Args:
+      unit: "line" or "row", as the user's editor or spreadsheet counts.
+    """
+    if not top:
+        below = f" from {unit} {options.header_line} on" if options.header_line else ""
+        raise UserError(f"{source} is empty{below}. Give a table with a header and rows.")
+    width = max(len(cells) for _, cells in top)
+    check_size(source, 0, width)
+    grid = np.array(
+        [[cell.strip() for cell in cells] + [""] * (width - len(cells)) for _, cells in top],
+        dtype=object,
+    )
+    filled = grid != ""
+    numbers = looks_like_number(grid.ravel()).reshape(grid.shape)
+    gaps = GAP_WORDS | {marker.lower() for marker in options.missing}
+    words = filled & ~numbers & ~np.vectorize(lambda cell: cell.lower() in gaps)(grid)
+
+    start = 0 if options.header_line else _table_start(filled, numbers, options.header)
+    line, cells = top[start]
+    notes: tuple[str, ...] = ()
+    if start:
+        title = quote(grid[0][filled[0]][0])
+        notes = (f"{source}: skipped what stands above {unit} {line}, starting with {title}.",)
+    if not options.header:
+        return Layout([""] * len(cells), start, notes)
+
+    below = slice(start + 1, None)
+    numeric = numbers[below].sum(axis=0) > words[below].sum(axis=0)
+    if not options.header_line and numbers[start].any() and not words[start, numeric].any():
+        raise UserError(
+            f"{source}, {unit} {line} looks like data, not names "
+            f"({quote(grid[start][numbers[start]][0])}). Pass --no_header to call the columns "
+            f"column_1, column_2, ..., or --header_line={line} if these are the names."
+        )
+    if len(top) > start + 3:
+        second, rest = start + 1, slice(start + 2, None)
+        only_numbers = numbers[rest].any(axis=0) & ~words[rest].any(axis=0)
+        if words[second, only_numbers].sum() > 1 and not numbers[second].any():
+            raise UserError(
+                f"{source}, {unit} {top[second][0]} looks like a second header, or units "
+                f"({quote(grid[second][only_numbers & words[second]][0])}). Delete it, or pass "
+                f"--header_line={top[second][0]} if it holds the names."
+            )
+    header = list(grid[start, : len(cells)])
+    column_names(header, f"{source}, {unit} {line}")
+    return Layout(header, start + 1, notes)
+
+
+def _table_start(filled: np.ndarray, numbers: np.ndarray, has_header: bool) -> int:
+    """The place of the header, or of the first row of data in a table without one."""
+    counts = filled.sum(axis=1)
+    if not has_header:
+        # A row with gaps is still a row: only a lone word can be a title.
+        titles = (counts == 1) & ~numbers.any(axis=1) & filled[:, 0] & (np.median(counts) > 2)
+        return int(np.argmin(titles))
+    # A saved index has no name, which does not make the header less of one.
+    counts = counts + (~filled[:, 0] & filled[:, 0].any() & (counts > 0))
+    usual = np.median(counts[len(counts) // 2 :])
+    start = 0
+    for place in range(1, len(counts)):
+        is_data = numbers[place].any()
+        if counts[place] > counts[start] and (not is_data or 2 * counts[start] <= usual):
+            start = place
+        if is_data and counts[place] >= usual:
+            break
+    return start
+
+
+def without_totals(table: Table) -> Table:
+    """Leaves out a last row that adds up the others, and says so."""
+    if len(table) < 3:
+        return table
+    last = table.take(np.array([-1]))
+    cells = {name: last.text(name)[0] for name in table.names}
+    labels = [name for name, cell in cells.items() if _TOTAL.fullmatch(cell)]
+    # A word that other rows have too is a category.
+    labels = [name for name in labels if (table.text(name) == cells[name]).sum() == 1]
+    checks = _sums_up(table, [name for name, cell in cells.items() if re.search(r"\d", cell)])
+    if labels:
+        if not any(is_sum or is_mean for is_sum, is_mean in checks):
+            raise UserError(
+                f"{table.where(-1)} says {quote(cells[labels[0]])} but does not add up the rows "
+                "above it. Delete it if it is a total; move it up if it is data."
+            )
+    else:
+        sums = 0
+        for is_sum, _ in checks:
+            if not is_sum:
+                return table
+            sums += 1
+        if sums < 2 or len(table) < 6:
+            return table
+    note = f"{table.where(-1)} sums up the rows above it and was left out."
+    return table.take(np.arange(len(table) - 1)).noting(note)
+
+
+def _sums_up(table: Table, names: Sequence[str]) -> Iterator[tuple[bool, bool]]:
+    """For each numeric column, whether its last cell is the others' sum, and whether their mean."""
+    for name in names:
+        values = table.parse_numbers(table.cells(name)).values
+        above, last = values[:-1][np.isfinite(values[:-1])], values[-1]
+        if np.isfinite(last) and np.count_nonzero(above) > 1:
+            with np.errstate(over="ignore", invalid="ignore"):
+                is_sum, is_mean = np.isclose(last, [above.sum(), above.mean()], rtol=1e-3, atol=0)
+            yield bool(is_sum), bool(is_mean)

@@ -1,0 +1,179 @@
+"""Numbers as people write them: either decimal mark, grouped thousands, a unit."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from piven_jax.data.tables.cells import Cells, is_gap_word, matches, spread
+
+_SPACES = " \u00a0\u202f\u2009"
+_GROUPERS = _SPACES + "'\u2019"
+
+
+def _grammar(decimal: str, thousands: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands}{_GROUPERS}]\d{{3}})+"
+    lakhs = rf"[1-9]\d?(?:[{thousands}]\d\d)+[{thousands}]\d{{3}}" if thousands == "," else grouped
+    digits = rf"(?:\d+|{grouped}|{lakhs})(?:[{decimal}]\d*)?|[{decimal}]\d+"
+    return rf"[-+]?(?:(?:{digits})(?:[eE][-+]?\d+)?|(?i:inf|infinity))"
+
+
+_GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+_WITH_UNIT = (
+    rf"^(?P<sign>[-+]?)(?P<before>(?:[A-Z]{{0,2}}\p{{Sc}})?)[{_SPACES}]*"
+    rf"(?P<digits>[-+]?[.,]?\d(?:[\d.,{_GROUPERS}]*\d)?\.?(?:[eE][-+]?\d+)?)[{_SPACES}]*"
+    r"(?P<after>(?:[\pL\p{Sc}\p{So}%][^\s]{0,11})?)$"
+)
+# 1.234 is a little over one, or over a thousand.
+_POINT_OR_THOUSANDS = r"[-+]?(?:\d+|[1-9]\d{0,2}\.\d{3})"
+
+
+class Numbers(NamedTuple):
+    """A column read as numbers.
+
+    Attributes:
+      values: float64 [n]; NaN for gaps and strays.
+      strays: bool [n]; the cells that are neither a number nor a gap.
+      share: of the distinct cells, those that are numbers.
+      unit: what stands beside the numbers, such as "$" or "kg". Percentages become fractions.
+      decimal: the mark that the cells have, if they are text and have one.
+      unsure: bool [n]; cells whose value depends on a decimal mark that nothing settles.
+    """
+
+    values: np.ndarray
+    strays: np.ndarray
+    share: float
+    unit: str
+    decimal: str | None
+    unsure: np.ndarray
+
+
+def looks_like_number(cells: Iterable[str]) -> np.ndarray:
+    """Which cells are a bare number under either decimal mark."""
+    return matches(pa.array(list(cells), pa.string()), "|".join(_GRAMMARS.values()))
+
+
+def decimal_marks(text: pa.Array) -> set[str]:
+    """The decimal marks that a column proves, if it is one of numbers."""
+    digits, _ = _split_unit(text.drop_null())
+    point, comma = (matches(digits, grammar) for grammar in _GRAMMARS.values())
+    if 2 * (point | comma).sum() <= len(digits):
+        return set()
+    return {mark for mark, only in [(".", point & ~comma), (",", comma & ~point)] if only.any()}
+
+
+def parse_numbers(cells: Cells, usual_mark: Callable[[str], str | None]) -> Numbers:
+    """Reads what it can of a column, and raises nothing.
+
+    Args:
+      usual_mark: asked only if the column leaves its decimal mark open. From the mark that the
+        cells have to the table's decimal mark, or None if that is open too.
+    """
+    nowhere = np.zeros(len(cells.series), bool)
+    if cells.holds_numbers:
+        series = cells.series
+        if series.dtype.kind == "m":
+            series = series.dt.total_seconds()
+        values = series.to_numpy(dtype=np.float64, na_value=np.nan)
+        numbers = Numbers(values, nowhere, 1.0, "", None, nowhere)
+    else:
+        numbers = _parse_plain(cells, nowhere) or _parse_written(cells, usual_mark)
+    markers = pd.to_numeric([m.replace(",", ".") for m in cells.options.missing], errors="coerce")
+    if len(markers):
+        marked = np.isin(numbers.values, markers)
+        numbers = numbers._replace(values=np.where(marked, np.nan, numbers.values))
+    return numbers
+
+
+def check_numbers(cells: Cells, numbers: Numbers, *, infinite: bool = False) -> np.ndarray:
+    """The values, once every cell is known to be a number or a gap."""
+    if numbers.strays.any():
+        expected = f"a number in {numbers.unit}" if numbers.unit else "a number"
+        if numbers.decimal == "," or cells.options.decimal:
+            mark = numbers.decimal or cells.options.decimal
+            expected += f" with a decimal {'comma' if mark == ',' else 'point'}"
+        raise cells.stray_error(numbers.strays, expected)
+    if numbers.unsure.any():
+        raise cells.error(
+            numbers.unsure,
+            "may have a decimal mark or a thousands mark",
+            "Name the decimal mark with --decimal=point or --decimal=comma.",
+            "Convert the column to numbers.",
+        )
+    if not infinite and np.isinf(numbers.values).any():
+        raise cells.stray_error(np.isinf(numbers.values), "a finite number")
+    return numbers.values
+
+
+def _parse_plain(cells: Cells, nowhere: np.ndarray) -> Numbers | None:
+    """The common case, ten times faster: every cell is a number as a program writes it."""
+    if cells.options.decimal == ",":
+        return None
+    text = cells.text
+    if is_gap_word(text[:1000]).any():
+        text = pc.if_else(pa.array(is_gap_word(text)), None, text)
+    with contextlib.suppress(pa.ArrowInvalid):
+        text[:100].cast(pa.float64())  # A cast that fails is slow, so let it fail on a few.
+        values = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        pointed = text.filter(pc.match_substring(text, "."))
+        if not len(pointed):
+            return Numbers(values, nowhere, 1.0, "", None, nowhere)
+        if not all(matches(part, _POINT_OR_THOUSANDS).all() for part in (pointed[:100], pointed)):
+            return Numbers(values, nowhere, 1.0, "", ".", nowhere)
+    return None
+
+
+def _parse_written(cells: Cells, usual_mark: Callable[[str], str | None]) -> Numbers:
+    distinct, codes = cells.distinct
+    gaps = is_gap_word(distinct)
+    digits, unit = _split_unit(distinct)
+    fits = {mark: matches(digits, grammar) for mark, grammar in _GRAMMARS.items()}
+    marked = fits["."] & fits[","] & matches(digits, ".*[.,].*")
+    points, commas = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
+
+    mark = cells.options.decimal
+    if mark is None and points + commas:
+        mark = "." if points >= commas else ","
+    elif mark is None and marked.any():
+        mark = usual_mark("," if "," in digits[int(np.argmax(marked))].as_py() else ".")
+
+    valid = fits[mark or "."]
+    bare = digits.filter(valid)
+    if matches(bare, f".*[{'.' if mark == ',' else ','}{_GROUPERS}].*").any():
+        bare = pc.replace_substring_regex(bare, f"[{'.' if mark == ',' else ','}{_GROUPERS}]", "")
+    values = np.full(len(distinct), np.nan)
+    values[valid] = pc.replace_substring(bare, ",", ".").cast(pa.float64()).to_numpy()
+    return Numbers(
+        values=spread(values / 100 if unit == "%" else values, codes, np.nan),
+        strays=spread(~valid & ~gaps, codes, False),
+        share=float(valid.sum() / (~gaps).sum()) if (~gaps).any() else 1.0,
+        unit=unit,
+        decimal=mark,
+        unsure=spread(marked & (mark is None), codes, False),
+    )
+
+
+def _split_unit(text: pa.Array) -> tuple[pa.Array, str]:
+    """The commonest unit, which may be none, and the cells without it.
+
+    Cells with any other unit do not come out as numbers: 900 beside 1.5k is not 900k.
+    """
+    text = pc.replace_substring(text.cast(pa.string()), "−", "-")
+    if 2 * matches(text, r"[-+\d.,eE]+").sum() > len(text):
+        return text, ""
+    parts = pc.extract_regex(text, _WITH_UNIT)
+    sign, before, digits, after = parts.flatten()
+    units = pc.binary_join_element_wise(before, after, "")
+    counts = pc.value_counts(units.drop_null())
+    if not len(counts):
+        return text, ""
+    unit = counts.field("values")[int(np.argmax(counts.field("counts")))].as_py()
+    if not unit:
+        return text, ""
+    return pc.if_else(
+        pc.equal(units, unit), pc.binary_join_element_wise(sign, digits, ""), ""
+    ), unit

@@ -1,0 +1,242 @@
+"""What was learned about a table's columns, and its use on new rows."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from piven_jax.data.tables.cells import quote
+from piven_jax.data.tables.columns import COLUMN_KINDS, Column
+from piven_jax.data.tables.inference import infer_column, suspected_marker
+from piven_jax.data.tables.numbers import check_numbers
+from piven_jax.data.tables.table import Table, as_table, list_names
+from piven_jax.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+class Encoded(NamedTuple):
+    """Rows as a model takes them.
+
+    Attributes:
+      features: float64 [n, d]. Categories are codes from 0; gaps and unseen categories are NaN.
+      categorical: bool [d].
+      flags: bool [n] under names such as "out_of_range:area", "unseen_category:town" and
+        "new_gap:age". Only flags that some row has are present.
+      notes: what the user should be told about the rows as a whole.
+    """
+
+    features: np.ndarray
+    categorical: np.ndarray
+    flags: dict[str, np.ndarray]
+    notes: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """How each column of the training table is treated.
+
+    Attributes:
+      names: every column of that table, in order.
+      columns: those that the model learns from.
+      unused: why each of the others, bar the target, is not learned.
+      missing: the user's markers for a gap, which hold for new rows too.
+      warnings: doubts about the training table.
+    """
+
+    names: tuple[str, ...]
+    target: str | None
+    columns: tuple[Column, ...]
+    unused: dict[str, str]
+    missing: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def feature_names(self) -> list[str]:
+        """A name for each column of the feature matrix."""
+        return [name for column in self.columns for name in column.features]
+
+    @property
+    def categorical(self) -> np.ndarray:
+        """Which columns of the feature matrix hold category codes."""
+        return np.array([flag for c in self.columns for flag in c.features.values()], dtype=bool)
+
+    def describe(self) -> dict[str, str]:
+        """Each column's treatment in words, in the table's order."""
+        words = {name: f"not learned: {reason}" for name, reason in self.unused.items()}
+        for column in self.columns:
+            gaps = f"; {column.gaps:,} gap{'s' * (column.gaps > 1)}" if column.gaps else ""
+            words[column.name] = column.describe() + gaps
+        return {name: words.get(name, "the target") for name in self.names}
+
+    def align(self, data: Any) -> Table:
+        """New rows under the training table's names and markers for a gap.
+
+        Columns are matched by name, in any order. Those of an array or of a file without a
+        header are matched by position, with or without the target.
+        """
+        table = as_table(data)
+        renames = self._match_names(table) if table.has_header else self._match_positions(table)
+        absent = [column.name for column in self.columns if column.name not in renames.values()]
+        if absent:
+            spare = [name for name in table.names if name not in renames]
+            raise UserError(
+                f"{table.title} lacks the column{'s' * (len(absent) > 1)} {list_names(absent, 6)}, "
+                "which the model needs. "
+                + (f"Rename one of {list_names(spare, 6)}, or add" if spare else "Add")
+                + " what is missing; cells may be empty."
+            )
+        missing = tuple(dict.fromkeys(self.missing + table.options.missing))
+        return dataclasses.replace(
+            table,
+            frame=table.frame.set_axis([renames.get(n, n) for n in table.names], axis="columns"),
+            options=dataclasses.replace(table.options, missing=missing),
+            has_header=True,
+            exact_names=frozenset(self.names),
+        )
+
+    def encode(self, data: Any) -> Encoded:
+        """The features and flags of a `Table`, a data frame or an array."""
+        table, categorical = self.align(data), self.categorical
+        features = np.empty((len(table), len(categorical)))
+        flags, notes, place = {}, [], 0
+        for column in self.columns:
+            block = column.encode(table)
+            for values in block.features:
+                features[:, place] = values
+                place += 1
+            found = block.flags if column.gaps else block.flags | {"new_gap": block.gaps}
+            flags |= {f"{kind}:{column.name}": rows for kind, rows in found.items() if rows.any()}
+            notes += block.notes
+        return Encoded(features, categorical, flags, tuple(notes))
+
+    def to_json(self) -> dict[str, Any]:
+        """The schema in types that `json` writes."""
+        columns = [{"kind": column.kind, **vars(column)} for column in self.columns]
+        return {"format_version": FORMAT_VERSION, **vars(self), "columns": columns}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Schema":
+        """The schema that `to_json` gave."""
+        if (version := stored.get("format_version")) != FORMAT_VERSION:
+            raise UserError(
+                f"The model's columns are stored in format {version}, and this version of piven "
+                f"reads format {FORMAT_VERSION}. Upgrade piven-jax, or fit again."
+            )
+        try:
+            columns = [COLUMN_KINDS[c["kind"]](**_fields(c, "kind")) for c in stored["columns"]]
+            return cls(**_fields({**stored, "columns": columns}, "format_version"))
+        except (KeyError, TypeError) as error:
+            raise UserError(f"The model's columns are damaged ({error}). Fit again.") from error
+
+    def _match_names(self, table: Table) -> dict[str, str]:
+        renames = {name: name for name in self.names if name in table.frame.columns}
+        for name in self.names:
+            if name not in renames and (found := table.find(name)) is not None:
+                renames.setdefault(found, name)
+        return renames
+
+    def _match_positions(self, table: Table) -> dict[str, str]:
+        inputs = [name for name in self.names if name != self.target]
+        for names in (self.names, inputs):
+            if len(names) == len(table.names):
+                return dict(zip(table.names, names, strict=True))
+        raise UserError(
+            f"{table.title} has {len(table.names)} columns without names, and the model was fitted "
+            f"on {len(inputs)} besides the target. Give the same columns in the same order."
+        )
+
+
+def fit_schema(
+    data: Any,
+    *,
+    target: str | None = None,
+    ignore: Mapping[str, str] | None = None,
+    categorical: Iterable[str] = (),
+    numeric: Iterable[str] = (),
+) -> Schema:
+    """Decides how to treat each column of the training rows.
+
+    Args:
+      data: a `Table`, a data frame or an array.
+      target: the target's column, if `data` has it.
+      ignore: columns not to learn from, each with the reason, such as {"ref": "the id"}.
+      categorical: columns that hold labels, whatever they look like.
+      numeric: columns that hold amounts, whatever they look like.
+    """
+    table = as_table(data)
+    target = None if target is None else table.require(target, "--target")
+    unused = {table.require(name): reason for name, reason in (ignore or {}).items()}
+    kinds = {table.require(name, "--categorical"): "category" for name in categorical}
+    for name in numeric:
+        if kinds.setdefault(table.require(name, "--numeric"), "number") != "number":
+            raise UserError(f"Column {quote(name)} is both --categorical and --numeric. Pick one.")
+
+    columns, warnings = [], []
+    markers: dict[float | None, list[str]] = {}
+    for name in table.names:
+        if name == target:
+            unused.pop(name, None)
+            values = table.parse_numbers(table.cells(name)).values
+            markers.setdefault(suspected_marker(values), []).append(name)
+        elif name not in unused:
+            verdict = infer_column(table, name, kinds.get(name))
+            if isinstance(verdict.column, str):
+                unused[name] = verdict.column
+            else:
+                columns.append(verdict.column)
+            warnings += [verdict.warning] if verdict.warning else []
+            markers.setdefault(verdict.marker, []).append(name)
+    if not columns:
+        reasons = "; ".join(f"{quote(name)} is {why}" for name, why in list(unused.items())[:4])
+        raise UserError(
+            f"{table.title} has no column to learn from ({reasons or 'only the target'}). "
+            "Add one that varies."
+        )
+    warnings += [
+        f"{marker:.0f} is repeated far from the other values of {list_names(names, 3)}. If it "
+        f"marks a gap, {f'pass --missing={marker:.0f}' if table.source else 'make it NaN'}."
+        for marker, names in markers.items()
+        if marker is not None
+    ]
+    names = tuple(table.names)
+    return Schema(names, target, tuple(columns), unused, table.options.missing, tuple(warnings))
+
+
+def read_target(table: Table, name: str, *, min_rows: int = 1) -> tuple[Table, np.ndarray]:
+    """The rows that have a target, and their targets. A note counts the rows left out."""
+    cells = table.cells(table.require(name, "--target"))
+    numbers = table.parse_numbers(cells)
+    if numbers.share < 0.5:
+        remedy = "Intervals are for amounts, not classes: choose a numeric target."
+        raise cells.error(numbers.strays, "is not a number", remedy, remedy)
+    targets = check_numbers(cells, numbers)
+    known = ~np.isnan(targets)
+    if known.sum() < min_rows:
+        raise UserError(
+            f"{table.title} has {known.sum():,} row{'s' * (int(known.sum()) != 1)} with a value of "
+            f"{quote(cells.name)}, and at least {min_rows:,} must have one. Add rows."
+        )
+    if numbers.unit == "%":
+        table = table.noting(f"The percentages in {quote(cells.name)} are read as fractions.")
+    if known.all():
+        return table, targets
+    note = (
+        f"Left out {(~known).sum():,} of {len(known):,} rows, which have no {quote(cells.name)} "
+        f"(the first: {table.where(int(np.argmin(known)))})."
+    )
+    return table.take(known).noting(note), targets[known]
+
+
+def join_flags(flags: Mapping[str, np.ndarray], num_rows: int) -> np.ndarray:
+    """For each row, the names of its flags with ";" between them; "" if it has none."""
+    joined = np.full(num_rows, "", dtype=object)
+    for name, rows in flags.items():
+        earlier = joined[rows]
+        joined[rows] = np.where(earlier == "", earlier, earlier + ";") + name
+    return joined
+
+
+def _fields(stored: Mapping[str, Any], but: str) -> dict[str, Any]:
+    return {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items() if k != but}

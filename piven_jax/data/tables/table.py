@@ -1,0 +1,219 @@
+"""A user's table: a data frame that knows its source, so that errors can name the line."""
+
+import dataclasses
+import difflib
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from piven_jax.data.tables.cells import Cells, fold, quote, spread
+from piven_jax.data.tables.dates import check_dates, parse_dates, parse_times
+from piven_jax.data.tables.numbers import Numbers, check_numbers, decimal_marks, parse_numbers
+from piven_jax.data.tables.options import ReadOptions, check_size
+from piven_jax.errors import UserError
+
+_ROWS_FOR_DECIMAL_MARK = 1000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Table:
+    """Rows and named columns. Text stays text until a column is asked for as something else.
+
+    Attributes:
+      frame: its index holds each row's number in the source, and is named "line" or "row".
+      source: the file's name; None for data in memory.
+      options: with the separator that was used, for a text file.
+      notes: what the user should be told about how the table was read.
+      has_header: False if the names are made up, so that only positions tell columns apart.
+      exact_names: names that `find` matches to no other spelling.
+    """
+
+    frame: pd.DataFrame
+    source: str | None = None
+    options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
+    notes: tuple[str, ...] = ()
+    has_header: bool = True
+    exact_names: frozenset[str] = frozenset()
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def names(self) -> list[str]:
+        """The columns' names, in order."""
+        return list(self.frame.columns)
+
+    @property
+    def title(self) -> str:
+        """What a message calls the table."""
+        return self.source or "The data"
+
+    def where(self, position: int) -> str:
+        """Words that lead the user to a row, such as "sales.csv, line 7"."""
+        place = f"{self.frame.index.name} {self.frame.index[position]}"
+        return f"{self.source}, {place}" if self.source else place.capitalize()
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """The rows at these positions, or under this mask."""
+        return dataclasses.replace(self, frame=self.frame.iloc[rows])
+
+    def noting(self, *notes: str) -> "Table":
+        """The table with more notes."""
+        return dataclasses.replace(self, notes=(*self.notes, *notes))
+
+    def find(self, name: str) -> str | None:
+        """The column called `name`, or else the one that differs only in case or padding."""
+        if name in self.frame.columns:
+            return name
+        if name in self.exact_names:
+            return None
+        found = self._names_by_key.get(_name_key(name), [])
+        if len(found) > 1:
+            raise UserError(
+                f"{self.title} has columns {quote(found[0])} and {quote(found[1])}, and "
+                f"{quote(name)} could be either. Spell it exactly."
+            )
+        return found[0] if found else None
+
+    def require(self, name: str, flag: str | None = None) -> str:
+        """As `find`, with an error if there is none. `flag` is where the name came from."""
+        found = self.find(name)
+        if found is not None:
+            return found
+        near = difflib.get_close_matches(_name_key(name), self._names_by_key, n=1)
+        hint = f"Did you mean {quote(self._names_by_key[near[0]][0])}? " if near else ""
+        raise UserError(
+            f"{self.title} has no column {quote(name)}{f' ({flag})' if flag else ''}. "
+            f"{hint}It has {list_names(self.names)}."
+        )
+
+    def cells(self, name: str) -> Cells:
+        """A column, ready to be parsed."""
+        name = self.require(name)
+        return Cells(name, self.frame[name], self.options, self.where, self.source is not None)
+
+    def verbatim(self, name: str) -> pd.Series:
+        """A column as it came, indexed from 0, to be carried to an output."""
+        return self.frame[self.require(name)].reset_index(drop=True)
+
+    def text(self, name: str) -> np.ndarray:
+        """A column as trimmed strings; "" for a gap."""
+        return self.cells(name).text.fill_null("").to_numpy(zero_copy_only=False)
+
+    def labels(self, name: str, *, as_written: bool = False) -> np.ndarray:
+        """A column as strings in which the spellings of one category agree; "" for a gap.
+
+        Args:
+          as_written: give each category's first spelling, for people to read, and not the
+            canonical one, which is the same in every file.
+        """
+        labels, codes = self.cells(name).labels
+        if as_written:
+            seen, first_rows = np.unique(codes, return_index=True)
+            labels = self.text(name)[first_rows[seen >= 0]]
+        return spread(labels, codes, "")
+
+    def numbers(self, name: str, *, infinite: bool = False) -> np.ndarray:
+        """A column as float64; NaN for a gap, and an error for anything else."""
+        cells = self.cells(name)
+        return check_numbers(cells, self.parse_numbers(cells), infinite=infinite)
+
+    def times(self, name: str) -> np.ndarray:
+        """A column of dates, times or numbers as float64 that sorts in time; NaN for a gap."""
+        cells = self.cells(name)
+        if not cells.holds_dates and (numbers := self.parse_numbers(cells)).share > 0.5:
+            return check_numbers(cells, numbers)
+        dates = parse_dates(cells)
+        if dates.share <= 0.5 and (times := parse_times(cells)).share > 0.5:
+            return check_dates(cells, times, "a time of day")
+        return check_dates(cells, dates)
+
+    def parse_numbers(self, cells: Cells, training_mark: str | None = None) -> Numbers:
+        """Parses a column, settling 1.234 and 1,234 by the rest of the table where it can."""
+
+        def usual_mark(seen: str) -> str | None:
+            if len(self._decimal_marks) == 1:
+                return next(iter(self._decimal_marks))
+            if self._decimal_marks:
+                return None
+            # Those who write decimal commas separate their cells with something else.
+            points_are_usual = self.options.separator not in (";", "\t", "|")
+            usual = training_mark or ("." if points_are_usual else None)
+            return seen if seen == usual else None
+
+        return parse_numbers(cells, usual_mark)
+
+    @functools.cached_property
+    def _names_by_key(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.names:
+            names.setdefault(_name_key(name), []).append(name)
+        return names
+
+    @functools.cached_property
+    def _decimal_marks(self) -> set[str]:
+        top = self.take(np.arange(min(len(self), _ROWS_FOR_DECIMAL_MARK)))
+        columns = (top.cells(name) for name in self.names)
+        return set().union(*(decimal_marks(c.text) for c in columns if not c.holds_numbers))
+
+
+def as_table(data: Any) -> Table:
+    """A `Table` from a data frame, a 2-D array or a list of rows. Does not change `data`."""
+    if isinstance(data, Table):
+        return data
+    if not isinstance(data, pd.DataFrame) and hasattr(data, "to_pandas"):  # Arrow, Polars
+        data = data.to_pandas()
+    if not isinstance(data, pd.DataFrame):
+        # A list of mixed rows would otherwise turn into strings, "nan" among them.
+        array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
+        if array.ndim != 2:
+            raise UserError(
+                f"Expected rows by columns, not an array of shape {array.shape}. "
+                "Reshape your data: one column is array.reshape(-1, 1)."
+            )
+        data = pd.DataFrame(array)
+    return from_frame(data, source=None, options=ReadOptions())
+
+
+def from_frame(frame: pd.DataFrame, source: str | None, options: ReadOptions) -> Table:
+    """A `Table` of typed columns. Rows count from 1 in a file and from 0 in memory."""
+    title = source or "The data"
+    check_size(title, *frame.shape)
+    if frame.empty:
+        raise UserError(f"{title} has no {'columns' if len(frame) else 'rows'}. Give some.")
+    has_header = list(frame.columns) != list(range(frame.shape[1]))
+    names = column_names([str(name) if has_header else "" for name in frame.columns], title)
+    first = 1 if source else 0
+    rows = pd.RangeIndex(first, first + len(frame), name="row")
+    frame = frame.set_axis(names, axis="columns").set_axis(rows, axis="index").infer_objects()
+    for name, dtype in frame.dtypes.items():
+        if dtype.kind == "c":
+            raise UserError(f"Complex data not supported: split column {quote(name)} in two.")
+        if isinstance(dtype, pd.PeriodDtype):
+            frame[name] = frame[name].dt.to_timestamp()
+    return Table(frame, source, options, has_header=has_header)
+
+
+def column_names(header: Sequence[str], where: str) -> list[str]:
+    """Trimmed names, with column_3 for a third that has none. Refuses a name that repeats."""
+    names = [name.strip() or f"column_{place}" for place, name in enumerate(header, 1)]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        places = " and ".join([str(i) for i, other in enumerate(names, 1) if other == name][:2])
+        raise UserError(f"{where}: columns {places} are both called {quote(name)}. Rename one.")
+    return names
+
+
+def list_names(names: Sequence[str], most: int = 12) -> str:
+    """The first few names, for a message."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(quote, names[:most])) + more
+
+
+def _name_key(name: str) -> str:
+    # The apostrophe is the one that `write_table` puts before a name such as "=total".
+    return fold(name).removeprefix("'")
