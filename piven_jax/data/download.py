@@ -7,8 +7,9 @@ import shutil
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from piven_jax.errors import UserError
 from piven_jax.files import cache_dir, data_dir
@@ -86,6 +87,16 @@ def damaged(path: Path, problem: object) -> UserError:
         f"{path} is cut short or not in its owners' format: {problem}.\n"
         "Replace it with the owners' file."
     )
+
+
+def read_columns(path: Path, types: Mapping[str, str] | None = None) -> Any:
+    """A raw CSV file as a data frame: the columns that `types` names, or all of them."""
+    import pandas as pd
+
+    try:
+        return pd.read_csv(path, usecols=types and list(types), dtype=types)
+    except (ValueError, OSError, EOFError) as error:
+        raise damaged(path, error) from error
 
 
 def _downloads() -> Path:
