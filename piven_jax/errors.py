@@ -30,3 +30,9 @@ def check_at_least(name: str, value: float, least: float = 1) -> None:
     """Refuses a setting below `least`, NaN included."""
     if not value >= least:
         raise UserError(f"{name} must be at least {least}, not {value}.")
+
+
+def check_seed(seed: int) -> None:
+    """Refuses a seed that NumPy, JAX or scikit-learn would refuse or wrap."""
+    if not 0 <= seed < 2**31:
+        raise UserError(f"seed must be a whole number from 0 to {2**31 - 1}, not {seed}.")

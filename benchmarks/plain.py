@@ -1,0 +1,128 @@
+"""The paper's recipe as a plain, untuned `jit(vmap(scan))`: what the trainer is measured against.
+
+    python benchmarks/plain.py concrete
+
+It shares the data, the loss and the scores with the package, and nothing of the trainer.
+"""
+
+import argparse
+import json
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from piven_jax import losses, metrics
+from piven_jax.aggregation import aggregate
+from piven_jax.configs.uci import get_config
+from piven_jax.data import uci
+from piven_jax.experiments.settings import tuned_for
+from piven_jax.scaling import fit_scaler
+
+
+class Network(nn.Module):
+    hidden: int
+    init_std: float
+
+    @nn.compact
+    def __call__(self, features):
+        weights, constant = nn.initializers.normal(self.init_std), nn.initializers.constant
+        hidden = nn.Dense(self.hidden, kernel_init=weights, bias_init=constant(0.1))(features)
+        biases = constant(jnp.array([-3.0, 3.0, 0.01]))
+        lower, upper, share = nn.Dense(3, kernel_init=weights, bias_init=biases)(nn.relu(hidden)).T
+        return losses.piven_interval(lower, upper, nn.sigmoid(share))
+
+
+def make_step(recipe):
+    """The network, the optimiser, and a step of ((params, optimiser state), batch)."""
+    network = Network(recipe["hidden"][0], recipe["init_std"])
+    optimizer = optax.adam(optax.exponential_decay(recipe["learning_rate"], 50, recipe["decay"]))
+
+    def loss(params, features, targets):
+        return losses.piven_loss(network.apply(params, features), targets, **recipe["loss"])
+
+    def step(state, batch):
+        params, opt_state = state
+        value, grads = jax.value_and_grad(loss)(params, *batch)
+        updates, opt_state = optimizer.update(grads, opt_state)
+        return (optax.apply_updates(params, updates), opt_state), value
+
+    return network, optimizer, step
+
+
+def shuffled_batches(key, num_rows, batch_size):
+    """One epoch's row numbers, of shape [steps, batch]."""
+    return jnp.resize(
+        jax.random.permutation(key, num_rows), (round(num_rows / batch_size), batch_size)
+    )
+
+
+def make_trainer(recipe):
+    """The network, and a function of (key, features, targets) that trains one member."""
+    network, optimizer, step = make_step(recipe)
+
+    def train(key, features, targets):
+        def epoch(state, key):
+            batches = shuffled_batches(key, len(targets), recipe["batch_size"])
+            state, values = jax.lax.scan(step, state, (features[batches], targets[batches]))
+            return state, values.mean()
+
+        init_key, shuffle_key = jax.random.split(key)
+        params = network.init(init_key, features[:1])
+        keys = jax.random.split(shuffle_key, recipe["epochs"])
+        (params, _), history = jax.lax.scan(epoch, (params, optimizer.init(params)), keys)
+        return params, history
+
+    return network, train
+
+
+def paper_recipe(name):
+    return tuned_for(get_config(name), name, "piven")
+
+
+def run_protocol(name, num_splits, train_and_predict):
+    """Prints the mean scores of `train_and_predict(features, targets, test features)`.
+
+    Its arguments have a leading axis of splits, and it returns the members' intervals, of shape
+    [splits, members, test rows].
+    """
+    features, targets = uci.load(name)
+    splits = [uci.split_rows(name, len(targets), split) for split in range(num_splits)]
+    arrays, target_scalers = [], []
+    for train, test in splits:
+        by_feature, by_target = fit_scaler(features[train]), fit_scaler(targets[train])
+        scaled = by_feature.apply(features)
+        arrays.append((scaled[train], by_target.apply(targets[train]), scaled[test]))
+        target_scalers.append(by_target)
+    members = train_and_predict(*(np.float32(stack) for stack in zip(*arrays, strict=True)))
+    ensembles = jax.device_get(jax.jit(jax.vmap(aggregate))(members).interval)
+    scores = []
+    for split, (_, test) in enumerate(splits):
+        interval = ensembles.map(lambda a, split=split: target_scalers[split].invert(a[split]))
+        width = metrics.mpiw(interval) / targets.std()
+        truth = targets[test]
+        scores.append([metrics.picp(interval, truth), width, metrics.rmse(interval, truth)])
+    print(json.dumps(dict(zip(("picp", "mpiw", "rmse"), np.mean(scores, axis=0), strict=True))))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset")
+    parser.add_argument("--splits", type=int, default=20)
+    parser.add_argument("--members", type=int, default=5)
+    arguments = parser.parse_args()
+    network, train = make_trainer(paper_recipe(arguments.dataset))
+
+    def member(key, features, targets, test_features):
+        params, _ = train(key, features, targets)
+        return network.apply(params, test_features)
+
+    program = jax.jit(jax.vmap(jax.vmap(member, in_axes=(0, None, None, None))))
+    keys = jax.random.split(jax.random.key(0), (arguments.splits, arguments.members))
+    run_protocol(arguments.dataset, arguments.splits, lambda *arrays: program(keys, *arrays))
+
+
+if __name__ == "__main__":
+    main()

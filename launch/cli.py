@@ -1,0 +1,54 @@
+"""piven: prediction intervals for regression.
+
+Usage: piven COMMAND [FLAGS]
+
+Your own table:
+  fit        learn calibrated intervals from a CSV, Excel or Parquet file
+  calibrate  calibrate a model again on rows that it has not seen
+  predict    give each row a lower bound, a point and an upper bound
+  evaluate   score any tool's bounds
+
+Experiments:
+  tabular    a method over the splits of a benchmark table
+  sweep      vary alpha, beta, lambda or any other number of the loss
+  synthetic  skewed one-dimensional examples
+  shift      flight delays, tested ever further from the training rows
+  forest     intervals from random forests, on superconductors
+  images     convolutional networks, with checkpoints
+  report     one HTML page from any workdirs
+
+`piven COMMAND --help` lists a command's flags; `piven --version` gives the version.
+A first run, which needs no data: piven tabular --workdir=runs/first
+"""
+
+import importlib
+import sys
+
+from piven_jax.errors import unknown
+
+COMMANDS = (
+    *("fit", "calibrate", "predict", "evaluate"),
+    *("tabular", "sweep", "synthetic", "shift", "forest", "images", "report"),
+)
+
+
+def main() -> None:
+    """Hands over to the command's own binary, importing nothing else."""
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name == "help" and arguments:
+        name, arguments = arguments[0], ["--help"]
+    if name in ("--help", "-h", "help"):
+        print(__doc__.strip())
+    elif name == "--version":
+        from piven_jax import __version__
+
+        print(f"piven-jax {__version__}")
+    elif name in COMMANDS:
+        sys.argv = [f"piven {name}", *arguments]
+        importlib.import_module(f"piven_jax.launch.{name}").main()
+    else:
+        sys.exit(f"piven: {unknown('command', name, COMMANDS)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,148 @@
+"""What every binary shares: flags, help, short errors and the set-up of JAX.
+
+A binary defines its flags inside `main`, since absl's are global and would collide at import.
+"""
+
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import app, flags, logging
+from ml_collections import ConfigDict
+
+from piven_jax.errors import UserError, unknown
+from piven_jax.launch.overrides import apply_overrides, load_config, split_overrides
+
+FLAGS = flags.FLAGS
+
+
+def _own_flags() -> list[flags.Flag]:
+    modules = FLAGS.flags_by_module_dict().items()
+    return [flag for module, own in modules if not module.startswith("absl") for flag in own]
+
+
+def _help(doc: str) -> str:
+    lines = [doc.strip(), "", "Flags:"]
+    for flag in _own_flags():
+        default = "" if flag.default in (None, "", [], False) else f" Default: {flag.default}."
+        name = f"--[no]{flag.name}" if flag.boolean else f"--{flag.name}"
+        lines += [f"  {name}", flags.text_wrap(flag.help + default, 96, " " * 6, " " * 6)]
+    return "\n".join(lines)
+
+
+def _parse_flags(arguments: list[str], required: Sequence[str], positional: bool) -> list[str]:
+    try:
+        _, *rest = FLAGS(["piven", *arguments])
+    except flags.UnrecognizedFlagError as error:
+        names = [f"--{flag.name}" for flag in _own_flags()]
+        raise unknown("flag", f"--{error.flagname}", names) from None
+    except flags.Error as error:
+        raise UserError(f"{error}. See --help.") from None
+    if rest and not positional:
+        raise UserError(f"Unexpected argument {rest[0]!r}. Write flags as --name=value.")
+    for name in required:
+        if not FLAGS[name].value:
+            raise UserError(f"--{name} is required. {FLAGS[name].help}")
+    return rest
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def start_jax() -> None:
+    """One CPU device for each core, and the compilation cache."""
+    from piven_jax import sharding
+
+    sharding.use_all_cores()
+    sharding.use_compilation_cache()
+    # As under `python -m`, so that --config.method=module:name finds a module in this folder.
+    sys.path.append("")
+
+
+def run_command(
+    doc: str | None,
+    main: Callable[..., object],
+    *,
+    required: Sequence[str] = (),
+    positional: bool = False,
+    configs: Sequence[str] = (),
+    default_config: str | None = None,
+) -> None:
+    """Parses the flags that the caller has defined, and calls `main`.
+
+    Args:
+      doc: the top of --help.
+      main: takes the config if there are `configs`, then the list of arguments if `positional`.
+      required: the flags that must be given.
+      positional: whether arguments that are not flags are allowed.
+      configs: the packaged families that --config takes, such as "uci". If there are any, the
+        command also takes --config.FIELD=VALUE.
+      default_config: what --config is when it is not given.
+    """
+    if configs:
+        names = " or ".join(f"{family}:NAME" for family in configs)
+        about = (
+            f"{names}, or a .py file with get_config(). Change a field with --config.FIELD=VALUE."
+        )
+        flags.DEFINE_string("config", default_config, about)
+    if {"--help", "-h", "--helpfull", "--helpshort"} & set(sys.argv[1:]):
+        print(_help(doc or ""))
+        return
+
+    def parse(argv: list[str]) -> list[Any]:
+        ordinary, overrides = split_overrides(argv[1:]) if configs else (argv[1:], {})
+        needed = [*required, "config"] if configs else required
+        rest = _parse_flags(ordinary, needed, positional)
+        config = [apply_overrides(load_config(FLAGS.config, configs), overrides)] if configs else []
+        return config + ([rest] if positional else [])
+
+    def call(arguments: list[Any]) -> None:
+        if not FLAGS["verbosity"].present:
+            logging.set_verbosity(logging.ERROR)
+        main(*arguments)
+
+    warnings.showwarning = _show_warning
+    try:
+        app.run(call, flags_parser=parse)
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error}. Check the path, its permissions and the space on its disk.")
+    except KeyboardInterrupt:
+        print("Interrupted. What was finished is kept.", file=sys.stderr)
+        sys.exit(130)
+
+
+def run_experiment(
+    doc: str | None,
+    run: Callable[[ConfigDict, Path], object],
+    *,
+    configs: Sequence[str],
+    default_config: str | None,
+    several_processes: bool = False,
+) -> None:
+    """`run_command` for `run(config, workdir)`, which should import its experiment when called.
+
+    With `several_processes` the command takes the flags that join a cluster.
+    """
+    flags.DEFINE_string("workdir", None, "The folder for the results, such as runs/first.")
+    if several_processes:
+        flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to use several machines.")
+        flags.DEFINE_integer("num_processes", 1, "How many processes run this command together.")
+        flags.DEFINE_integer("process_id", 0, "Which of them this is, from 0.")
+        flags.DEFINE_integer("peer_timeout", 120, "Seconds to wait for a missing process.")
+
+    def main(config: ConfigDict) -> None:
+        start_jax()
+        if several_processes and FLAGS.coordinator:
+            from piven_jax import distributed
+
+            distributed.initialize(
+                FLAGS.coordinator, FLAGS.num_processes, FLAGS.process_id, FLAGS.peer_timeout
+            )
+        run(config, Path(FLAGS.workdir).expanduser())
+
+    run_command(doc, main, required=["workdir"], configs=configs, default_config=default_config)

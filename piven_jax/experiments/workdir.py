@@ -1,0 +1,139 @@
+"""A run's folder: who may write it, and the files that every experiment leaves."""
+
+import contextlib
+import importlib.metadata
+import json
+import platform
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from piven_jax import distributed
+from piven_jax.errors import UserError
+from piven_jax.files import read_json, to_json, write_columns, write_json
+from piven_jax.intervals import Interval
+
+FORMAT_VERSION = 1
+_LIBRARIES = ("piven-jax", "jax", "jaxlib", "flax", "optax", "numpy", "scikit-learn")
+_LOCK = ".lock"
+
+
+def _read_versioned(path: Path) -> dict[str, Any]:
+    content = read_json(path)
+    version = content.get("format_version")
+    if not isinstance(version, int):
+        raise UserError(f"{path} was not written by piven. Name another workdir.")
+    if version > FORMAT_VERSION:
+        raise UserError(f"{path} has format version {version}. Upgrade piven-jax to open it.")
+    return content
+
+
+def read_config(workdir: Path) -> dict[str, Any]:
+    """The run's resolved settings."""
+    return _read_versioned(workdir / "config.json")
+
+
+def read_results(workdir: Path) -> dict[str, Any]:
+    """The results of a finished run."""
+    return _read_versioned(workdir / "results.json")
+
+
+def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in settings.items():
+        nested = isinstance(value, Mapping)
+        flat |= _flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+    return flat
+
+
+def _check(workdir: Path, settings: Mapping[str, Any], may_change: Collection[str]) -> bool:
+    """Refuses a folder of other work. Returns whether it holds this very run, finished."""
+    if not (workdir / "config.json").exists():
+        if workdir.is_dir() and any(not path.name.startswith(".") for path in workdir.iterdir()):
+            raise UserError(f"{workdir} holds other files. Name a new or empty --workdir.")
+        return False
+    stored, wanted = _flatten(read_config(workdir)), _flatten(to_json(settings))
+    # A setting that a later release adds is absent from older folders, which must still open.
+    changed = [name for name in wanted if name in stored and stored[name] != wanted[name]]
+    for name in changed:
+        if name not in may_change:
+            was, now = json.dumps(stored[name]), json.dumps(wanted[name])
+            raise UserError(
+                f"{workdir} holds a different run: its {name} is {was}, not {now}. "
+                "Name another --workdir, or delete that one."
+            )
+    return not changed and (workdir / "results.json").exists()
+
+
+@contextlib.contextmanager
+def _locked(workdir: Path) -> Iterator[None]:
+    workdir.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(workdir / _LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(
+            f"Another process is running in {workdir}. Wait for it, or name another --workdir."
+        ) from None
+    with lock:
+        yield
+
+
+@contextlib.contextmanager
+def claim(
+    workdir: Path, experiment: str, settings: Mapping[str, Any], may_change: Collection[str] = ()
+) -> Iterator[bool]:
+    """Holds `workdir` for this run, writes `config.json`, and yields whether the run is finished.
+
+    Args:
+      workdir: a new or empty folder, or one that holds the same run.
+      experiment: the command's name.
+      settings: resolved, in JSON's types.
+      may_change: dotted names of the settings that may differ from the stored ones, such as the
+        epochs of a run that can be extended. The run then counts as unfinished.
+    """
+    settings = {"experiment": experiment, **settings}
+    if workdir.exists() and not workdir.is_dir():
+        raise UserError(f"{workdir} is a file. Name a folder as --workdir.")
+    finished = _check(workdir, settings, may_change)
+    if not distributed.is_writer():
+        yield bool(distributed.from_writer(finished))
+        return
+    with _locked(workdir):
+        finished = _check(workdir, settings, may_change)
+        if not finished:
+            versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+            versions["python"] = platform.python_version()
+            stamped = {"format_version": FORMAT_VERSION, **settings, "versions": versions}
+            (workdir / "results.json").unlink(missing_ok=True)
+            write_json(workdir / "config.json", stamped)
+        try:
+            yield bool(distributed.from_writer(finished))
+        except UserError:
+            # A run that was refused before it made anything must not block the corrected one.
+            if {path.name for path in workdir.iterdir()} <= {"config.json", _LOCK}:
+                (workdir / "config.json").unlink()
+            raise
+
+
+def write_predictions(
+    workdir: Path, rows: Sequence[np.ndarray], targets: np.ndarray, intervals: Sequence[Interval]
+) -> None:
+    """Writes `predictions.csv` from each split's test rows and intervals, and all the targets."""
+    columns = {
+        "split": np.repeat(np.arange(len(rows)), [len(split) for split in rows]),
+        "row": np.concatenate(rows),
+        "target": targets[np.concatenate(rows)],
+    }
+    for name in ("lower", "point", "upper"):
+        columns[name] = np.concatenate([getattr(interval, name) for interval in intervals])
+    write_columns(workdir / "predictions.csv", columns)
+
+
+def write_results(workdir: Path, experiment: str, results: Mapping[str, Any]) -> dict[str, Any]:
+    """Writes `results.json`, and returns what it holds. Do it last: it marks the run finished."""
+    stamped = to_json({"format_version": FORMAT_VERSION, "experiment": experiment, **results})
+    write_json(workdir / "results.json", stamped)
+    return stamped
