@@ -1,0 +1,57 @@
+"""Scores any tool's bounds against known targets.
+
+  piven evaluate --data=predictions.csv --target=price
+  piven evaluate --data=predictions.csv --target=price --group=town --out=scores.json
+  piven evaluate --data=theirs.xlsx --target=y --lower=q05 --upper=q95 --alpha=0.1
+
+Prints coverage with an error bar, width and interval score: overall, by group and by width. Then
+the error that remains when the widest intervals are declined.
+"""
+
+import sys
+from pathlib import Path
+
+from absl import flags
+
+from piven_jax.launch.command import run_command
+from piven_jax.launch.table_flags import define_table_flags, read_options
+
+
+def _run() -> None:
+    from piven_jax.experiments import evaluate
+
+    given = flags.FLAGS
+    outcome = evaluate.run(
+        Path(given.data),
+        target=given.target,
+        lower=given.lower,
+        upper=given.upper,
+        point=given.point,
+        group=given.group,
+        alpha=given.alpha,
+        out=Path(given.out).expanduser() if given.out else None,
+        options=read_options(),
+    )
+    for note in outcome.notes:
+        print(f"Note: {note}", file=sys.stderr)
+    # A group's name may have letters that the terminal's encoding lacks.
+    encoding = sys.stdout.encoding or "utf-8"
+    print(evaluate.as_text(outcome.evaluation).encode(encoding, "replace").decode(encoding))
+
+
+def main() -> None:
+    """The binary."""
+    flags.DEFINE_string("data", None, "A table of targets and bounds: CSV, text, Parquet or Excel.")
+    flags.DEFINE_string("target", None, "The column of true values.")
+    flags.DEFINE_string("lower", "lower", "The column of lower bounds.")
+    flags.DEFINE_string("upper", "upper", "The column of upper bounds.")
+    flags.DEFINE_string("point", None, "The column of points. Default: point, or else the middle.")
+    flags.DEFINE_string("group", None, "A column of segments to score one by one.")
+    flags.DEFINE_float("alpha", None, "The miss rate aimed at. Default: column alpha, or 0.05.")
+    flags.DEFINE_string("out", None, "A .json file for all the figures.")
+    define_table_flags()
+    run_command(__doc__, _run, required=["data", "target"])
+
+
+if __name__ == "__main__":
+    main()
