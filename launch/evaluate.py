@@ -36,7 +36,9 @@ def _run() -> None:
         print(f"Note: {note}", file=sys.stderr)
     # A group's name may have letters that the terminal's encoding lacks.
     encoding = sys.stdout.encoding or "utf-8"
-    print(evaluate.as_text(outcome.evaluation).encode(encoding, "replace").decode(encoding))
+    print(
+        evaluate.as_text(outcome.evaluation).encode(encoding, "backslashreplace").decode(encoding)
+    )
 
 
 def main() -> None:

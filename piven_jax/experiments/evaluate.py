@@ -119,7 +119,8 @@ def _at_one_alpha(table: Table, alpha: float | None) -> tuple[Table, float]:
 
 
 def _with_bounds(table: Table, lower: str, upper: str) -> Table:
-    gaps = np.isnan([table.numbers(name, infinite=True) for name in (lower, upper)]).any(axis=0)
+    lowers, uppers = (table.numbers(name, infinite=True) for name in (lower, upper))
+    gaps = np.isnan(lowers) | np.isnan(uppers)
     if gaps.all():
         raise UserError(f"{table.title} has no row with both bounds. Check --lower and --upper.")
     if not gaps.any():

@@ -20,8 +20,9 @@ GAP_WORDS = frozenset(
     {"na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "?", ".", "-", "--"}
     | {"–", "—", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
-_WHOLE_NUMBER = re.compile(r"(-?)0*([0-9]+)(?:[.,]0*)?")
-_FRACTION = re.compile(r"(-?[0-9]+),([0-9]+)")
+# Three digits after a comma may be thousands, so those are left as they are.
+_WHOLE_NUMBER = re.compile(r"(-?)0*([0-9]+)(?:\.0*|,0?0?)?")
+_FRACTION = re.compile(r"(-?[0-9]+),([0-9]{1,2}|[0-9]{4,})")
 
 
 def fold(text: str) -> str:
@@ -150,12 +151,18 @@ class Cells:
         """The error for the cells that `rows` marks, with the remedy that this user can apply."""
         return UserError(f"{self.point_at(rows, problem)} {by_flag if self.from_file else in_code}")
 
+    def or_labels(self) -> str:
+        """The end of a remedy, for a column whose kind was only inferred."""
+        how = "give it the category dtype"
+        if self.from_file:
+            how = f"pass --categorical={quote(self.name)}"
+        return f", or {how} if the column holds labels"
+
     def stray_error(self, rows: np.ndarray, expected: str, otherwise: str = "") -> UserError:
         """The error for cells that are not what the column holds."""
         marker = quote(self.series.iloc[int(np.argmax(rows))])
-        return self.error(
-            rows,
-            f"is not {expected}",
-            f"Correct it, or pass --missing={marker} if it marks a gap{otherwise}.",
-            "Correct it, or replace it with NaN.",
-        )
+        by_flag = f"Correct it, or pass --missing={marker} if it marks a gap{otherwise}."
+        in_code = f"Correct it, or replace it with NaN{otherwise}."
+        if self.series[rows].astype(str).nunique() > 3:
+            by_flag, in_code = f"Rewrite them{otherwise}.", f"Convert them{otherwise}."
+        return self.error(rows, f"is not {expected}", by_flag, in_code)

@@ -11,6 +11,7 @@ from piven_jax.data.tables.numbers import check_numbers
 from piven_jax.data.tables.table import Table
 
 DAYS_A_YEAR = 365.2425
+_TRUTHS = {"1": "true", "yes": "true", "0": "false", "no": "false"}
 
 
 class Block(NamedTuple):
@@ -54,6 +55,8 @@ class NumberColumn:
     def encode(self, table: Table) -> Block:
         """The column's features and flags for the rows of `table`."""
         cells = table.cells(self.name)
+        if cells.series.dtype.kind == "b":
+            cells = dataclasses.replace(cells, series=cells.series.astype("Float64"))
         numbers = table.parse_numbers(cells, self.decimal)
         values = check_numbers(cells, numbers)
         if numbers.unit not in ("", self.unit):
@@ -90,6 +93,8 @@ class CategoryColumn:
         labels, places = table.cells(self.name).labels
         code_of = dict.fromkeys(self.pooled, len(self.levels))
         code_of |= {level: code for code, level in enumerate(self.levels)}
+        if set(code_of) <= {"true", "false"}:
+            code_of |= {word: code_of[same] for word, same in _TRUTHS.items() if same in code_of}
         codes = np.array([code_of.get(label, np.nan) for label in labels], dtype=np.float64)
         # "NA" is a level if it was one in training, and otherwise a gap.
         unseen = np.isnan(codes) & np.array([label not in GAP_WORDS for label in labels], bool)
@@ -103,7 +108,7 @@ class DateColumn:
 
     New rows are nearly always later than the training rows, so that alone earns no flag. The
     trend stops at the last training day, where a network would run on in a straight line, and
-    only dates more than half the training period away are flagged.
+    only dates further away than the training period is long are flagged.
     """
 
     kind: ClassVar[str] = "date"
@@ -135,7 +140,7 @@ class DateColumn:
         """The column's features and flags for the rows of `table`."""
         cells = table.cells(self.name)
         days = check_dates(cells, parse_dates(cells, self.day_first))
-        reach = (self.last - self.first) / 2
+        reach = self.last - self.first
         flags = {"out_of_range": (days < self.first - reach) | (days > self.last + reach)}
         features = [np.clip(days, self.first, self.last)]
         if self.weekdays:

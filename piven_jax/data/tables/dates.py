@@ -76,20 +76,22 @@ def parse_times(cells: Cells) -> Dates:
     return _by_row(_read_clock(clocks), distinct, codes, None, np.zeros(len(distinct), bool))
 
 
-def check_dates(cells: Cells, dates: Dates, expected: str = "a date") -> np.ndarray:
+def check_dates(
+    cells: Cells, dates: Dates, expected: str = "a date", otherwise: str = ""
+) -> np.ndarray:
     """The days, once every cell is known to be a date or a gap."""
     if dates.strays.any():
         if dates.day_first is not None:
             expected += f" with the {'day' if dates.day_first else 'month'} first"
         elif expected == "a date":
             expected += " such as 2024-01-31"
-        raise cells.stray_error(dates.strays, expected)
+        raise cells.stray_error(dates.strays, expected, otherwise)
     if dates.unsure.any():
         raise cells.error(
             dates.unsure,
             "can be read as more than one date",
-            "Pass --day_first or --month_first, or write dates as 2024-01-31.",
-            "Convert the column with pandas.to_datetime.",
+            f"Pass --day_first or --month_first{otherwise}.",
+            f"Convert it with pandas.to_datetime{otherwise}.",
         )
     return dates.days
 

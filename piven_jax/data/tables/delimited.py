@@ -91,13 +91,13 @@ def _find_separator(lines: Sequence[str]) -> str:
     agreeing = {separator: _agreeing_rows(found) for separator, found in rows.items()}
     best = max(_SEPARATORS, key=agreeing.__getitem__)
     if not agreeing[best]:
-        return WHITESPACE if agreeing[WHITESPACE] else ","
+        return WHITESPACE if 2 * agreeing[WHITESPACE] > len(rows[WHITESPACE]) else ","
     if agreeing[WHITESPACE] < agreeing[best]:
         return best
     # Spaces are common inside cells, so they have to prove more than that they line up.
     if best == "\t":
         lumped = all(_SPACED_NUMBERS.search(cells[0]) for cells in rows[best][1:] or rows[best])
-        return WHITESPACE if lumped else best
+        return WHITESPACE if lumped or agreeing[WHITESPACE] > agreeing[best] else best
     inside = [cell for cells in rows[WHITESPACE] for cell in cells if best in cell]
     explained = agreeing[WHITESPACE] > agreeing[best] and looks_like_number(inside).all()
     only_quoted = agreeing[WHITESPACE] > 2 * agreeing[best] and 2 * len(inside) < len(rows[best])

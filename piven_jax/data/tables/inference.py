@@ -88,15 +88,17 @@ def _bare_numbers(table: Table, cells: Cells, numbers: Numbers) -> Verdict:
     if padded or _ID_NAME.search(cells.name):
         return Verdict(_category(cells, declared=False))
     warning = None
-    if table.has_header and len(known) >= 20 and np.ptp(known) < 2 * len(known):
+    if table.has_header and len(known) >= 20 and known.max() < known.min() + 2 * len(known):
         if _COUNTER_NAME.fullmatch(cells.name) and len(np.unique(known)) == len(known):
             return Verdict("a row number")
         if known[0] in (0, 1) and (np.diff(known) == 1).all() and len(table.names) > 2:
             warning = f"Column {quote(cells.name)} counts the rows. Drop it if it is an id."
-    if re.search(r"(?i)date", cells.name) and known.min() > 20_000 and known.max() < 60_000:
+    # A spreadsheet counts 1980 to 2040 as these days. Few amounts keep to so narrow a band.
+    in_serial_range = table.has_header and known.min() > 29_000 and known.max() < 51_200
+    if in_serial_range and ("date" in cells.name.lower() or 0 < np.ptp(known) < 4000):
         warning = (
-            f"Column {quote(cells.name)} looks like a spreadsheet's day numbers and is learned as "
-            "a plain number. Format it as dates to learn weekdays and seasons too."
+            f"Column {quote(cells.name)} may hold a spreadsheet's day numbers, and is learned as "
+            "a plain number. If so, format it as dates to learn weekdays and seasons too."
         )
     return _number(cells, numbers)._replace(warning=warning)
 
@@ -133,13 +135,8 @@ def _text(cells: Cells, numbers: Numbers) -> Verdict:
         scale = len(distinct) <= _FEW_VALUES and repeats.min() >= MIN_LEVEL_ROWS  # 1, 2, 3, "4+"
         references = len(repeats) > max(_FEW_VALUES, len(distinct) / 10)  # 113803, "PC 17599"
         if not (scale or references):
-            name = quote(cells.name)
             expected = f"a number in {numbers.unit}" if numbers.unit else "a number"
-            raise cells.stray_error(
-                numbers.strays,
-                f"{expected} like the others",
-                f", or --categorical={name} if the column holds labels",
-            )
+            raise cells.stray_error(numbers.strays, expected, cells.or_labels())
         column = _category(cells, declared=False)
     problem = "is not a number like the others, so the column is treated as text"
     return Verdict(column, cells.point_at(numbers.strays, problem))
@@ -170,7 +167,7 @@ def _category(cells: Cells, *, declared: bool) -> Column | str:
 
 
 def _date(cells: Cells, dates: Dates) -> Column | str:
-    days = check_dates(cells, dates)
+    days = check_dates(cells, dates, otherwise=cells.or_labels())
     if reason := _nothing_to_learn(days):
         return reason
     known = days[~np.isnan(days)]
@@ -193,7 +190,7 @@ def _date(cells: Cells, dates: Dates) -> Column | str:
 
 
 def _time(cells: Cells, times: Dates) -> Column | str:
-    days = check_dates(cells, times, "a time of day")
+    days = check_dates(cells, times, "a time of day", cells.or_labels())
     return _nothing_to_learn(days) or TimeColumn(
         cells.name, int(np.isnan(days).sum()), float(np.nanmin(days)), float(np.nanmax(days))
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piven_jax.data.tables.cells import GAP_WORDS, quote
+from piven_jax.data.tables.cells import GAP_WORDS, matches, quote
 from piven_jax.data.tables.numbers import looks_like_number
 from piven_jax.data.tables.options import ReadOptions, check_size
 from piven_jax.data.tables.table import Table, column_names
@@ -38,8 +38,8 @@ def find_layout(top: Sequence[Row], source: str, unit: str, options: ReadOptions
       unit: "line" or "row", as the user's editor or spreadsheet counts.
     """
     if not top:
-        below = f" from {unit} {options.header_line} on" if options.header_line else ""
-        raise UserError(f"{source} is empty{below}. Give a table with a header and rows.")
+        part = f" from {unit} {options.header_line} on" if options.header_line else ""
+        raise UserError(f"{source} is empty{part}. Give a table with a header and rows.")
     width = max(len(cells) for _, cells in top)
     check_size(source, 0, width)
     grid = np.array(
@@ -63,19 +63,24 @@ def find_layout(top: Sequence[Row], source: str, unit: str, options: ReadOptions
     below = slice(start + 1, None)
     numeric = numbers[below].sum(axis=0) > words[below].sum(axis=0)
     if not options.header_line and numbers[start].any() and not words[start, numeric].any():
-        raise UserError(
-            f"{source}, {unit} {line} looks like data, not names "
-            f"({quote(grid[start][numbers[start]][0])}). Pass --no_header to call the columns "
-            f"column_1, column_2, ..., or --header_line={line} if these are the names."
+        remedy = (
+            f"{unit.capitalize()} {top[start - 1][0]} has too few cells to be the header: complete "
+            "it, or pass --separator, --header_line or --no_header."
+            if start
+            else "Pass --no_header to call the columns column_1, column_2, ..., or "
+            f"--header_line={line} if these are the names."
         )
+        example = quote(grid[start][numbers[start]][0])
+        raise UserError(f"{source}, {unit} {line} looks like data, not names ({example}). {remedy}")
     if len(top) > start + 3:
         second, rest = start + 1, slice(start + 2, None)
         only_numbers = numbers[rest].any(axis=0) & ~words[rest].any(axis=0)
-        if words[second, only_numbers].sum() > 1 and not numbers[second].any():
+        wordy = only_numbers.sum() > 1 and words[second, only_numbers].any()
+        if wordy and not numbers[second, only_numbers].any():
             raise UserError(
                 f"{source}, {unit} {top[second][0]} looks like a second header, or units "
-                f"({quote(grid[second][only_numbers & words[second]][0])}). Delete it, or pass "
-                f"--header_line={top[second][0]} if it holds the names."
+                f"({quote(grid[second][only_numbers & words[second]][0])}). Correct or delete it, "
+                f"or pass --header_line={top[second][0]} if it holds the names."
             )
     header = list(grid[start, : len(cells)])
     column_names(header, f"{source}, {unit} {line}")
@@ -95,7 +100,9 @@ def _table_start(filled: np.ndarray, numbers: np.ndarray, has_header: bool) -> i
     start = 0
     for place in range(1, len(counts)):
         is_data = numbers[place].any()
-        if counts[place] > counts[start] and (not is_data or 2 * counts[start] <= usual):
+        # In a table of words alone, a fuller row is as likely to be data as to be names.
+        is_names = not is_data and numbers[place + 1 :].any()
+        if counts[place] > counts[start] and (is_names or 2 * counts[start] <= usual):
             start = place
         if is_data and counts[place] >= usual:
             break
@@ -103,7 +110,18 @@ def _table_start(filled: np.ndarray, numbers: np.ndarray, has_header: bool) -> i
 
 
 def without_totals(table: Table) -> Table:
-    """Leaves out a last row that adds up the others, and says so."""
+    """Leaves out a last row that adds up the others, and points out totals elsewhere."""
+    table = _without_last_total(table)
+    for cells in map(table.cells, table.names[:3]):
+        if not (cells.holds_numbers or cells.holds_dates):
+            totals = matches(cells.text, "(?i)(grand |sub ?)?totals?:?")
+            if totals.any():
+                problem = "may mark a total; such rows are read as data, so delete any that is not"
+                return table.noting(cells.point_at(totals, problem))
+    return table
+
+
+def _without_last_total(table: Table) -> Table:
     if len(table) < 3:
         return table
     last = table.take(np.array([-1]))

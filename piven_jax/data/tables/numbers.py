@@ -1,15 +1,15 @@
 """Numbers as people write them: either decimal mark, grouped thousands, a unit."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from piven_jax.data.tables.cells import Cells, is_gap_word, matches, spread
+from piven_jax.data.tables.cells import Cells, is_gap_word, label, matches, spread
 
 _SPACES = " \u00a0\u202f\u2009"
 _GROUPERS = _SPACES + "'\u2019"
@@ -26,8 +26,9 @@ _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 _WITH_UNIT = (
     rf"^(?P<sign>[-+]?)(?P<before>(?:[A-Z]{{0,2}}\p{{Sc}})?)[{_SPACES}]*"
     rf"(?P<digits>[-+]?[.,]?\d(?:[\d.,{_GROUPERS}]*\d)?\.?(?:[eE][-+]?\d+)?)[{_SPACES}]*"
-    r"(?P<after>(?:[\pL\p{Sc}\p{So}%][^\s]{0,11})?)$"
+    r"(?P<after>(?:[\pL\p{Sc}\p{So}%][^\s\d]{0,11}[23]?)?)$"
 )
+_PLAIN = re.compile(r"-?(?:[0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?|inf)")
 # 1.234 is a little over one, or over a thousand.
 _POINT_OR_THOUSANDS = r"[-+]?(?:\d+|[1-9]\d{0,2}\.\d{3})"
 
@@ -70,7 +71,7 @@ def parse_numbers(cells: Cells, usual_mark: Callable[[str], str | None]) -> Numb
     """Reads what it can of a column, and raises nothing.
 
     Args:
-      usual_mark: asked only if the column leaves its decimal mark open. From the mark that the
+      usual_mark: asked only about cells such as 1.234 and 1,234. From the mark that those
         cells have to the table's decimal mark, or None if that is open too.
     """
     nowhere = np.zeros(len(cells.series), bool)
@@ -82,8 +83,9 @@ def parse_numbers(cells: Cells, usual_mark: Callable[[str], str | None]) -> Numb
         numbers = Numbers(values, nowhere, 1.0, "", None, nowhere)
     else:
         numbers = _parse_plain(cells, nowhere) or _parse_written(cells, usual_mark)
-    markers = pd.to_numeric([m.replace(",", ".") for m in cells.options.missing], errors="coerce")
-    if len(markers):
+    # The marker -200 stands for -200.0 and -200,0 too.
+    markers = [float(m) for m in map(label, cells.options.missing) if _PLAIN.fullmatch(m)]
+    if markers:
         marked = np.isin(numbers.values, markers)
         numbers = numbers._replace(values=np.where(marked, np.nan, numbers.values))
     return numbers
@@ -135,11 +137,16 @@ def _parse_written(cells: Cells, usual_mark: Callable[[str], str | None]) -> Num
     marked = fits["."] & fits[","] & matches(digits, ".*[.,].*")
     points, commas = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
 
-    mark = cells.options.decimal
+    mark, settled = cells.options.decimal, True
     if mark is None and points + commas:
         mark = "." if points >= commas else ","
-    elif mark is None and marked.any():
-        mark = usual_mark("," if "," in digits[int(np.argmax(marked))].as_py() else ".")
+    if cells.options.decimal is None and marked.any():
+        seen = "," if "," in digits[int(np.argmax(marked))].as_py() else "."
+        # One mistyped 2,5 must not turn every 1.234 into thousands: the table has to agree.
+        if mark != seen:
+            usual = usual_mark(seen)
+            settled = usual is not None and mark in (None, usual)
+            mark = mark or usual
 
     valid = fits[mark or "."]
     bare = digits.filter(valid)
@@ -153,7 +160,7 @@ def _parse_written(cells: Cells, usual_mark: Callable[[str], str | None]) -> Num
         share=float(valid.sum() / (~gaps).sum()) if (~gaps).any() else 1.0,
         unit=unit,
         decimal=mark,
-        unsure=spread(marked & (mark is None), codes, False),
+        unsure=spread(marked & (not settled), codes, False),
     )
 
 

@@ -1,8 +1,6 @@
 """Reads a user's file into a `Table`."""
 
-import codecs
 import dataclasses
-import itertools
 import re
 from pathlib import Path
 from typing import Any
@@ -35,8 +33,8 @@ def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
     if options.sheet is not None and suffix not in WORKBOOK_SUFFIXES:
         raise UserError(f"{path} is not a workbook. Leave out --sheet.")
     try:
-        codecs.lookup(options.encoding)
-    except LookupError as error:
+        "a".encode(options.encoding)
+    except (LookupError, UnicodeError) as error:
         raise UserError(f"Unknown --encoding={options.encoding}. Try utf-8 or cp1252.") from error
     try:
         if suffix in PARQUET_SUFFIXES:
@@ -77,7 +75,9 @@ def _read_parquet(path: Path, options: ReadOptions) -> Table:
 def _read_workbook(path: Path, options: ReadOptions) -> Table:
     with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as workbook:
         sheet, notes = _choose_sheet(workbook, path, options.sheet)
-        check_size(str(path), sheet.height - 1, sheet.width)
+        several = len(workbook.sheet_names) > 1
+        source = f"{path} (sheet {quote(sheet.name)})" if several else str(path)
+        check_size(source, sheet.height - 1, sheet.width)
         first_row = sheet.start[0] + 1 if sheet.start else 1
         rows = [
             (number, cells)
@@ -85,15 +85,15 @@ def _read_workbook(path: Path, options: ReadOptions) -> Table:
             if number >= (options.header_line or 1) and not all(map(_is_blank, cells))
         ]
     top = [(number, [cell_text(cell) for cell in cells]) for number, cells in rows[:TOP_ROWS]]
-    layout = find_layout(top, str(path), "row", options)
+    layout = find_layout(top, source, "row", options)
     rows = rows[layout.first_row :]
     index = pd.Index([number for number, _ in rows], name="row")
     columns = {
         name: _sheet_column([cells[place] for _, cells in rows], index)
-        for place, name in enumerate(column_names(layout.header, str(path)))
+        for place, name in enumerate(column_names(layout.header, source))
     }
     frame = pd.DataFrame(columns, index=index)
-    return Table(frame, str(path), options, notes + layout.notes, has_header=options.header)
+    return Table(frame, source, options, notes + layout.notes, has_header=options.header)
 
 
 def _choose_sheet(workbook: Any, path: Path, wanted: str | None) -> tuple[Any, tuple[str, ...]]:
@@ -110,13 +110,23 @@ def _choose_sheet(workbook: Any, path: Path, wanted: str | None) -> tuple[Any, t
         if sheet.visible == calamine.SheetVisibleEnum.Visible
         and sheet.typ == calamine.SheetTypeEnum.WorkSheet
     )
-    used = list(itertools.islice((sheet for sheet in visible if sheet.height), 2))
+    used = []
+    for sheet in visible:
+        used += [sheet] if sheet.height else []
+        if len(used) > 1 and any(map(_is_tabular, used)):
+            break
     if not used:
         raise UserError(f"{path} is empty. Give a table with a header and rows.")
+    used.sort(key=_is_tabular, reverse=True)
     note = (
         f"{path}: read sheet {quote(used[0].name)} of {list_names(names)}; --sheet picks another."
     )
     return used[0], (note,) if len(used) > 1 else ()
+
+
+def _is_tabular(sheet: Any) -> bool:
+    """False for a cover sheet with a few lines of text."""
+    return sheet.height > 1 and sheet.width > 1
 
 
 def _is_blank(cell: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from piven_jax.data.tables.cells import quote
-from piven_jax.data.tables.columns import COLUMN_KINDS, Column
+from piven_jax.data.tables.columns import COLUMN_KINDS, CategoryColumn, Column
 from piven_jax.data.tables.inference import infer_column, suspected_marker
 from piven_jax.data.tables.numbers import check_numbers
 from piven_jax.data.tables.table import Table, as_table, list_names
@@ -100,7 +100,9 @@ class Schema:
         """The features and flags of a `Table`, a data frame or an array."""
         table, categorical = self.align(data), self.categorical
         features = np.empty((len(table), len(categorical)))
-        flags, notes, place = {}, [], 0
+        flags: dict[str, np.ndarray] = {}
+        notes: list[str] = []
+        place = 0
         for column in self.columns:
             block = column.encode(table)
             for values in block.features:
@@ -155,6 +157,7 @@ def fit_schema(
     ignore: Mapping[str, str] | None = None,
     categorical: Iterable[str] = (),
     numeric: Iterable[str] = (),
+    allow_constant: bool = False,
 ) -> Schema:
     """Decides how to treat each column of the training rows.
 
@@ -164,6 +167,7 @@ def fit_schema(
       ignore: columns not to learn from, each with the reason, such as {"ref": "the id"}.
       categorical: columns that hold labels, whatever they look like.
       numeric: columns that hold amounts, whatever they look like.
+      allow_constant: if no column varies, keep a constant one and warn, in place of an error.
     """
     table = as_table(data)
     target = None if target is None else table.require(target, "--target")
@@ -188,6 +192,11 @@ def fit_schema(
                 columns.append(verdict.column)
             warnings += [verdict.warning] if verdict.warning else []
             markers.setdefault(verdict.marker, []).append(name)
+    constant = next((name for name, why in unused.items() if why == "constant"), None)
+    if not columns and allow_constant and constant is not None:
+        del unused[constant]
+        columns.append(CategoryColumn(constant, 0, (table.labels(constant)[0],), ()))
+        warnings.append("No column varies, so every row gets the same interval.")
     if not columns:
         reasons = "; ".join(f"{quote(name)} is {why}" for name, why in list(unused.items())[:4])
         raise UserError(
