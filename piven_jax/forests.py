@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import cpu_count
 from numpy.typing import ArrayLike
-from tqdm import tqdm
 
-from piven_jax.errors import UserError, check_alpha, check_at_least, unknown
+from piven_jax.errors import UserError, check_alpha, check_at_least, check_seed, unknown
 from piven_jax.intervals import Interval
 from piven_jax.leaf_targets import (
     LeafTargets,
@@ -24,6 +23,7 @@ from piven_jax.leaf_targets import (
     weighted_quantiles,
     weighted_targets,
 )
+from piven_jax.progress import progress_bar
 from piven_jax.scaling import Scaler
 from piven_jax.trees import (
     Trees,
@@ -232,7 +232,7 @@ def fit_forest(
     counts = {"num_trees": num_trees, "min_samples_leaf": leaf_size, "max_samples": draws}
     for name, count in (counts | {"max_leaf_targets": max_leaf_targets}).items():
         check_at_least(name, count)
-    check_at_least("seed", seed, 0)
+    check_seed(seed)
     if not 0 < max_features <= 1:
         raise UserError(f"max_features is a share of the features, in (0, 1], not {max_features}.")
     if num_trees * draws > MAX_DRAWS:
@@ -252,12 +252,12 @@ def fit_forest(
         bootstrap=True,
         max_samples=int(draws),
         n_jobs=cpu_count(),
-        random_state=np.random.RandomState(seed % 2**32),  # One stream through all the batches.
+        random_state=np.random.RandomState(seed),  # One stream through all the batches.
     )
 
     def batches() -> Iterator[Any]:
         size = cpu_count() * max(2, _DRAWS_PER_BATCH // (draws * cpu_count()))
-        with tqdm(total=num_trees, unit="tree", leave=False, disable=not progress or None) as bar:
+        with progress_bar(num_trees, "Growing trees", progress) as bar:
             for first in range(0, num_trees, size):
                 model.set_params(n_estimators=min(size, num_trees - first))
                 yield model.fit(scaled, scaled_targets)
