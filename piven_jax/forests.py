@@ -6,7 +6,7 @@ quantile regression forest, which weighs the training targets in the leaves that
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 from joblib import cpu_count
 from numpy.typing import ArrayLike
 
+from piven_jax.bagging import Bag, bag_of, draw_bag, fold_codes, grow_tree, robust_scaler
 from piven_jax.errors import UserError, check_alpha, check_at_least, check_seed, unknown
 from piven_jax.intervals import Interval
 from piven_jax.leaf_targets import (
@@ -43,7 +44,6 @@ LARGE_LEAF = 5
 MAX_DRAWS = 2**31 - 1  # Trees times rows per tree, since indices are int32.
 
 _PAIRS_PER_CHUNK = 2**21  # Rows times trees that one thread predicts at a time.
-_DRAWS_PER_BATCH = 2**20  # scikit-learn's trees are five times our size, so few exist at once.
 
 
 class Distribution(NamedTuple):
@@ -61,7 +61,7 @@ class Forest:
       trees: their leaves' values are means, in the target's units.
       scaler: what features pass through before the trees.
       leaf_targets: a quantile forest's; None for "forest_trees".
-      in_bag: bits [trees, rows / 8] of which rows grew which tree. Not saved.
+      in_bag: bits [trees, rows / 8] of the rows, or whole folds, that each tree saw. Not saved.
     """
 
     trees: Trees
@@ -200,6 +200,7 @@ def fit_forest(
     max_samples: int | None = None,
     extra_trees: bool = False,
     max_leaf_targets: int | None = None,
+    folds: ArrayLike | None = None,
     seed: int = 0,
     progress: bool = False,
 ) -> Forest:
@@ -212,16 +213,16 @@ def fit_forest(
       num_trees: fewer than 100 draws a warning.
       min_samples_leaf: the fewest different rows in a leaf; by default `DEFAULT_LEAF_SIZES[kind]`.
       max_features: the share of the features that each split chooses among, in (0, 1].
-      max_samples: the most rows that each tree draws, with replacement; by default n.
+      max_samples: the most rows that each tree draws; by default n.
       extra_trees: draw thresholds at random, which is faster and gives smoother predictions.
       max_leaf_targets: a quantile forest's larger leaves keep this many evenly spaced targets.
         Prediction time is proportional to what the leaves keep. The default, 5 times
         `min_samples_leaf` and at least 64, thins only leaves that the tree failed to split.
+      folds: [n], each row's fold. In place of a bootstrap each tree then takes the rows of 60% of
+        the folds, and `out_of_bag` asks only the trees that saw nothing of a row's fold.
       seed: of the bootstrap and the splits.
       progress: show a bar on a terminal.
     """
-    from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
-
     if kind not in FORESTS:
         raise unknown("forest", kind, FORESTS)
     features, targets = _training_rows(features, targets)
@@ -240,30 +241,29 @@ def fit_forest(
             f"{num_trees:,} trees of {draws:,} rows pass the limit of {MAX_DRAWS:,} in all. "
             "Lower num_trees or max_samples."
         )
+    codes = None if folds is None else fold_codes(folds, len(targets))
     _warn_if_unreliable(kind, num_trees, leaf_size)
 
     # scikit-learn's trees see float32 features, and take differences below 1e-7 for none.
-    scaler = _robust_scaler(features)
+    scaler = robust_scaler(features)
     scaled = as_float32(scaler.apply(features))
-    scaled_targets = _robust_scaler(targets[:, None]).apply(targets[:, None])[:, 0]
-    model = (ExtraTreesRegressor if extra_trees else RandomForestRegressor)(
-        min_samples_leaf=int(leaf_size),
-        max_features=float(max_features),
-        bootstrap=True,
-        max_samples=int(draws),
-        n_jobs=cpu_count(),
-        random_state=np.random.RandomState(seed),  # One stream through all the batches.
-    )
+    scaled_targets = robust_scaler(targets[:, None]).apply(targets[:, None])[:, 0]
+    # A wilder target's square would round the others' away and stop the tree. Leaves keep it whole.
+    scaled_targets = scaled_targets.clip(-1e5, 1e5)
+    options = {
+        "min_samples_leaf": int(leaf_size),
+        "max_features": float(max_features),
+        "splitter": "random" if extra_trees else "best",
+    }
+    with progress_bar(num_trees, "Growing trees", progress) as bar:
 
-    def batches() -> Iterator[Any]:
-        size = cpu_count() * max(2, _DRAWS_PER_BATCH // (draws * cpu_count()))
-        with progress_bar(num_trees, "Growing trees", progress) as bar:
-            for first in range(0, num_trees, size):
-                model.set_params(n_estimators=min(size, num_trees - first))
-                yield model.fit(scaled, scaled_targets)
-                bar.update(model.n_estimators)
+        def grow(tree: int) -> tuple[Any, Bag]:
+            bag = draw_bag(seed, tree, len(targets), int(draws), codes)
+            estimator = grow_tree(scaled, scaled_targets, bag, seed, tree, **options)
+            bar.update()
+            return estimator, bag
 
-    return _assemble(batches(), scaled, targets, scaler, kind, max_leaf_targets)
+        return _assemble(grow, num_trees, scaled, targets, scaler, kind, max_leaf_targets)
 
 
 def forest_from_sklearn(
@@ -278,11 +278,18 @@ def forest_from_sklearn(
     features, targets = _training_rows(features, targets)
     _warn_if_unreliable(kind, len(model.estimators_), model.min_samples_leaf)
     unscaled = Scaler(np.zeros(features.shape[1]), np.ones(features.shape[1]))
-    return _assemble([model], as_float32(features), targets, unscaled, kind, len(targets))
+    samples = model.estimators_samples_
+
+    def grown(tree: int) -> tuple[Any, Bag]:
+        return model.estimators_[tree], bag_of(samples[tree], len(targets))
+
+    scaled = as_float32(features)
+    return _assemble(grown, len(samples), scaled, targets, unscaled, kind, len(targets))
 
 
 def _assemble(
-    models: Iterable[Any],
+    grow: Callable[[int], tuple[Any, Bag]],
+    num_trees: int,
     scaled: np.ndarray,
     targets: np.ndarray,
     scaler: Scaler,
@@ -292,9 +299,9 @@ def _assemble(
     distinct, ranks = np.unique(targets, return_inverse=True)
     keeps_targets = kind == "quantile_forest"
 
-    def copy(job: tuple[int, tuple[Any, np.ndarray]]) -> tuple[Trees, Any, np.ndarray]:
-        index, (estimator, drawn) = job
-        counts = np.bincount(drawn, minlength=len(targets))
+    # scikit-learn's trees are five times the size of ours, so each is dropped once it is copied.
+    def copy(index: int) -> tuple[Trees, Any, np.ndarray]:
+        estimator, (counts, seen) = grow(index)
         rows = np.flatnonzero(counts)
         tree = from_sklearn([estimator])
         reached = np.repeat(leaves(tree, scaled[rows])[:, 0], counts[rows])
@@ -307,13 +314,9 @@ def _assemble(
         if keeps_targets:
             filled = fill_leaves(reached, ranks[rows], limit=max_leaf_targets, offset=offset)
         means = np.bincount(reached, targets[rows]) / sizes
-        return tree._replace(value=means), filled, np.packbits(counts > 0)
+        return tree._replace(value=means), filled, np.packbits(seen)
 
-    copies: list[Any] = []
-    for model in models:
-        grown = zip(model.estimators_, model.estimators_samples_, strict=True)
-        copies += _on_all_cores(copy, enumerate(grown, len(copies)))
-    trees, filled, in_bag = zip(*copies, strict=True)
+    trees, filled, in_bag = zip(*_on_all_cores(copy, range(num_trees)), strict=True)
     store = join_leaves(distinct, filled) if keeps_targets else None
     return Forest(concatenate(trees), scaler, store, np.stack(in_bag))
 
@@ -344,17 +347,6 @@ def _warn_if_unreliable(kind: str, num_trees: int, leaf_size: int) -> None:
             "less than asked. Use leaves of 1, or quantile_forest.",
             stacklevel=3,
         )
-
-
-def _robust_scaler(values: np.ndarray) -> Scaler:
-    """Each column's median and typical distance from it, which one wild value cannot move."""
-    centre, scale = np.zeros(values.shape[1]), np.ones(values.shape[1])
-    for index, column in enumerate(values.T):
-        known = column[np.isfinite(column)]
-        centre[index] = np.median(known) if len(known) else 0.0
-        distances = np.abs(known[known != centre[index]] - centre[index])
-        scale[index] = np.median(distances) if len(distances) else 1.0
-    return Scaler(centre, scale)
 
 
 def _interval(summary: np.ndarray) -> Interval:

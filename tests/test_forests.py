@@ -107,6 +107,22 @@ def test_out_of_bag_uses_only_the_trees_that_missed_the_row(small):
         assert by_trees.upper[row] == pytest.approx(np.quantile(each, 0.9))
 
 
+@pytest.mark.parametrize(("num_folds", "max_samples"), [(2, None), (5, 50), (10, None), (40, None)])
+def test_folds_keep_a_subjects_near_copies_out_of_its_out_of_bag_interval(num_folds, max_samples):
+    random, subjects = np.random.default_rng(0), np.repeat(np.arange(40), 5)
+    features = random.normal(size=(40, 3))[subjects] + random.normal(size=(200, 3)) / 1000
+    targets, folds = subjects.astype(float), subjects % num_folds
+    options = {"num_trees": 20, "min_samples_leaf": 1, "max_samples": max_samples}
+    forest = fit_forest(features, targets, folds=folds, **options)
+    interval = forest.out_of_bag(features, alpha=0.001)
+    for bound in (interval.lower, interval.upper):  # A bound is a target, so it names its subject.
+        assert (bound % num_folds != folds).all()
+    left_out_by = 20 - np.unpackbits(forest.in_bag, axis=1).sum(axis=0)
+    assert set(left_out_by) == {10 if num_folds == 2 else 8}
+    leaky = fit_forest(features, targets, **options).out_of_bag(features, alpha=0.9)
+    assert np.mean(leaky.lower == targets) > 0.5
+
+
 def test_out_of_bag_is_finite_with_two_trees_and_refuses_other_rows():
     features, targets = noisy(100)
     forest = fit_forest(features, targets, num_trees=2)
@@ -131,11 +147,10 @@ def test_quantiles_approach_a_known_distribution(options):
     assert 0.88 < np.mean((interval.lower <= targets) & (targets <= interval.upper)) < 0.96
 
 
-def test_results_do_not_depend_on_cores_batches_or_blocks(forest, monkeypatch):
+def test_results_do_not_depend_on_cores_or_blocks(forest, monkeypatch):
     features, targets = noisy(100)
     whole = forest.predict(features), forest.out_of_bag(features)
     monkeypatch.setattr(forests, "cpu_count", lambda: 3)
-    monkeypatch.setattr(forests, "_DRAWS_PER_BATCH", 1)
     monkeypatch.setattr(forests, "_PAIRS_PER_CHUNK", 200)
     monkeypatch.setattr(leaf_targets, "_TARGETS_PER_BLOCK", 300)
     again = fit_forest(features, targets, kind=forest.kind, num_trees=20)
@@ -206,6 +221,8 @@ def test_warnings():
         ({"num_trees": 10**9}, "limit"),
         ({"min_samples_leaf": 0}, "min_samples_leaf"),
         ({"max_samples": 0.5}, "max_samples"),
+        ({"folds": np.zeros(30)}, "2 folds"),
+        ({"folds": np.arange(5)}, "30 rows"),
         ({"max_features": 3}, "share"),
         ({"targets": np.full(30, np.nan)}, "row 0"),
         ({"targets": np.zeros((30, 1))}, "shape"),
