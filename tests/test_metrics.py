@@ -1,0 +1,84 @@
+"""Metrics, aggregation and scaling against hand-worked values and peer libraries."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn.metrics import mean_pinball_loss
+
+from piven_jax import metrics
+from piven_jax.aggregation import MARGINS, aggregate
+from piven_jax.intervals import Interval
+from piven_jax.scaling import fit_scaler
+
+# Inside, on a bound, 1 below, 2 above, and a masked row of NaN.
+INTERVAL = Interval(*np.array([[0, 0, 1, 0, np.nan], [2, 1, 4, 2, np.nan], [1, 0, 2, 1, np.nan]]))
+TARGETS = np.array([1, 1, 0, 4, np.nan])
+MASK = np.array([True, True, True, True, False])
+
+
+def scores(interval, targets, mask):
+    return [
+        metrics.picp(interval, targets, mask),
+        metrics.mpiw(interval, mask),
+        metrics.rmse(interval, targets, mask),
+        metrics.mae(interval, targets, mask),
+        metrics.interval_score(interval, targets, mask, alpha=0.1),
+    ]
+
+
+@pytest.mark.parametrize("run", [scores, jax.jit(scores)])
+def test_metrics_by_hand(run):
+    expected = [0.5, 2, np.sqrt(14 / 4), 1.5, 2 + 20 * 3 / 4]
+    np.testing.assert_allclose(run(INTERVAL, TARGETS, MASK), expected, 1e-6)
+    unmasked = INTERVAL.map(lambda values: values[:4]), TARGETS[:4], None
+    np.testing.assert_allclose(run(*unmasked), expected, 1e-6)
+
+
+def test_numpy_arrays_keep_float64():
+    interval = Interval(np.array([1e12]), np.array([1e12 + 1]), np.array([1e12]))
+    assert metrics.mpiw(interval) == 1
+
+
+def test_a_nan_that_is_not_masked_shows():
+    assert np.isnan(metrics.interval_score(INTERVAL, TARGETS, alpha=0.1))
+
+
+@given(st.integers(0, 999), st.floats(0.01, 0.99))
+def test_quantile_loss_is_scikit_learns_and_gives_the_interval_score(seed, alpha):
+    lower, width, targets = np.random.default_rng(seed).uniform(size=(3, 30))
+    below = mean_pinball_loss(targets, lower, alpha=alpha / 2)
+    above = mean_pinball_loss(targets, lower + width, alpha=1 - alpha / 2)
+    assert metrics.quantile_loss(lower, targets, quantile=alpha / 2) == pytest.approx(below)
+    score = metrics.interval_score(Interval(lower, lower + width, lower), targets, alpha=alpha)
+    assert score == pytest.approx(2 / alpha * (below + above))
+
+
+@pytest.mark.parametrize(("margin", "factor"), list(zip(MARGINS, [5**-0.5, 1, 0], strict=True)))
+def test_aggregation_is_equations_9_to_12(margin, factor):
+    members = Interval(*np.random.default_rng(0).normal(size=(3, 5, 7)))
+    interval, spread = jax.jit(aggregate, static_argnames="margin")(
+        members, alpha=0.1, margin=margin
+    )
+    mean, std = np.mean(members, axis=1), np.std(members, axis=1, ddof=1)
+    z = stats.norm.isf(0.05) * factor
+    np.testing.assert_allclose(interval, mean + z * np.array([[-1], [1], [0]]) * std, atol=1e-5)
+    np.testing.assert_allclose(spread, std, atol=1e-5)
+
+
+def test_aggregation_zeroes_masked_rows():
+    interval, _ = aggregate(INTERVAL.map(lambda values: jnp.stack([values] * 2)), MASK)
+    np.testing.assert_allclose(interval, np.nan_to_num(INTERVAL))
+
+
+def test_scaling_uses_only_the_given_rows_and_spares_a_constant_column():
+    values = np.random.default_rng(0).normal(1e9, 1, (40_000, 2))
+    values[:, 1], values[0] = 0.1, 1e30
+    rows = np.arange(1, len(values))
+    scaler = fit_scaler(values, rows)
+    np.testing.assert_allclose(scaler.std, [values[rows, 0].std(), 1], 1e-6)
+    assert not scaler.apply(values[rows])[:, 1].any()
+    np.testing.assert_allclose(scaler.invert(scaler.apply(values)), values)
