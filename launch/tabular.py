@@ -25,12 +25,15 @@ from piven_jax.launch.command import run_experiment
 def _run(config: ConfigDict, workdir: Path) -> None:
     from piven_jax.experiments import tabular
 
-    tabular.run(config, workdir, flags.FLAGS.methods)
+    tabular.run(config, workdir, flags.FLAGS.methods, flags.FLAGS.checkpoint_minutes)
 
 
 def main() -> None:
     """The binary."""
     flags.DEFINE_list("methods", None, "Several methods, each in WORKDIR/TABLE/METHOD.")
+    flags.DEFINE_float(
+        "checkpoint_minutes", 5.0, "How often a long run saves; the same command again resumes."
+    )
     run_experiment(
         __doc__,
         _run,

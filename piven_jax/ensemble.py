@@ -22,6 +22,7 @@ from piven_jax.progress import progress_bar
 from piven_jax.scaling import Scaler, fit_scaler, row_chunks
 from piven_jax.training import resident
 from piven_jax.training.inference import in_chunks
+from piven_jax.training.resuming import Resume
 
 MOST_MEMBERS = 100_000
 _MOST_TABLE_BYTES = 2**28
@@ -193,7 +194,8 @@ def _adam(tuning: Settings) -> optax.GradientTransformation:
     def rate(step: Any) -> Any:
         return tuning["learning_rate"] * tuning["decay"] ** (step / _DECAY_STEPS)
 
-    return optax.adam(rate)
+    # As one vector, the moments take three kernels and not three for each array.
+    return optax.flatten(optax.adam(rate))
 
 
 def _standardised(
@@ -224,8 +226,10 @@ def _has_diverged(params: Mapping[str, np.ndarray], history: np.ndarray) -> np.n
     """By member: not finite, or absurd on each of its last batches, so that one outlier is safe."""
     finite = np.all([np.isfinite(a).reshape(len(a), -1).all(axis=1) for a in params.values()], 0)
     loss, _, width, error = np.abs(history[:, -10:]).min(axis=1).T
-    # 20 is the loss at which the authors' program gives up on a member.
-    collapsed = loss > np.maximum(20, 2 * history[:, 0, 0])
+    # 20 is the loss at which the authors' program gives up on a member. A loss on a larger scale
+    # is judged against the member's own start, and against the soundest of the others.
+    best = np.min(loss, initial=np.inf, where=np.isfinite(loss))
+    collapsed = (loss > 20) & ((loss > 2 * history[:, 0, 0]) | (loss > 10 * best))
     return ~finite | ~(width < 100) | ~(error < 10) | collapsed
 
 
@@ -258,6 +262,7 @@ def fit_ensembles(
     recipe: Recipe | None = None,
     seed: int = 0,
     progress: bool = False,
+    resume: Resume | None = None,
 ) -> list[Ensemble]:
     """One ensemble for each task, with all of their members trained by one program.
 
@@ -272,6 +277,7 @@ def fit_ensembles(
       recipe: by default, `Recipe` with the method's own changes.
       seed: the same seed gives the same bytes on the same devices.
       progress: whether to draw a bar on a terminal.
+      resume: where to keep checkpoints, from which the same call goes on after an interruption.
     """
     method = get_method(method) if isinstance(method, str) else method
     recipe = recipe or Recipe(**method.recipe)
@@ -296,7 +302,7 @@ def fit_ensembles(
     blocks = list(_blocks(tasks, features.shape[1] + 1))
     fitted: dict[int, Ensemble] = {}
     with progress_bar(len(blocks) * recipe.epochs, "Training", progress) as bar:
-        for groups in blocks:
+        for number, groups in enumerate(blocks):
             starts = np.cumsum([0] + [sizes[group[0]] for group in groups])
             table = np.empty((starts[-1], features.shape[1] + 1), np.float32)
             first_rows, scalers = {}, {}
@@ -315,7 +321,10 @@ def fit_ensembles(
                     "decay": [recipe.decay] * len(each),
                 },
             )
-            params, history = resident.train(plan, table, members, recipe.epochs, bar.update)
+            part = resume and resume._replace(
+                folder=resume.folder / f"part-{number}", keep_end=number < len(blocks) - 1
+            )
+            params, history = resident.train(plan, table, members, recipe.epochs, bar.update, part)
             for place, n in enumerate(first_rows):
                 own = slice(place * recipe.num_members, (place + 1) * recipe.num_members)
                 own_params = {name: array[own] for name, array in params.items()}

@@ -60,6 +60,15 @@ def to_json(value: Any) -> Any:
     return value
 
 
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted names, such as "loss.beta"."""
+    flat = {}
+    for name, value in settings.items():
+        nested = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+    return flat
+
+
 def write_json(path: Path, value: Any) -> None:
     """Writes strict JSON atomically."""
     write_text(path, json.dumps(to_json(value), indent=2) + "\n")

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from piven_jax.files import cache_dir
@@ -43,6 +44,8 @@ def device_mesh() -> Mesh:
 
 def _put(tree: Any, sharding: NamedSharding) -> Any:
     def put(array: Any) -> jax.Array:
+        if isinstance(array, jax.Array) and array.sharding == sharding:
+            return array
         array = np.asarray(array)
         return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
 
@@ -61,8 +64,10 @@ def replicate(tree: Any, mesh: Mesh) -> Any:
 
 def gather(tree: Any) -> Any:
     """Whole NumPy arrays, on every process. With several processes, all must call it."""
-    if jax.process_count() == 1:
-        return jax.tree.map(np.array, tree)
-    from jax.experimental import multihost_utils
 
-    return multihost_utils.process_allgather(tree, tiled=True)
+    def whole(array: Any) -> np.ndarray:
+        if isinstance(array, jax.Array) and not array.is_fully_addressable:
+            array = multihost_utils.process_allgather(array, tiled=True)
+        return np.array(array)
+
+    return jax.tree.map(whole, tree)

@@ -15,6 +15,7 @@ from piven_jax.forests import FORESTS, fit_forest
 from piven_jax.intervals import Interval
 from piven_jax.methods import METHODS
 from piven_jax.progress import progress_bar
+from piven_jax.training.resuming import Resume
 
 Splits = Sequence[tuple[np.ndarray, np.ndarray]]
 
@@ -28,17 +29,28 @@ class Outcome(NamedTuple):
 
 
 class Runner(NamedTuple):
-    """A method with its settings resolved and checked."""
+    """A method with its settings resolved and checked.
+
+    `run` takes the data, the splits and optionally a `Resume`, which only dense ensembles use.
+    """
 
     settings: dict[str, Any]
-    run: Callable[[Dataset, Splits], list[Outcome]]
+    run: Callable[..., list[Outcome]]
     has_bounds: bool = True
 
 
-def _run_neural(neural: Neural, seed: int, data: Dataset, splits: Splits) -> list[Outcome]:
+def _run_neural(
+    neural: Neural, seed: int, data: Dataset, splits: Splits, resume: Resume | None = None
+) -> list[Outcome]:
     tasks = [Task(train, split, neural.settings) for split, (train, _) in enumerate(splits)]
     ensembles = fit_ensembles(
-        *data, tasks, method=neural.method, recipe=neural.recipe, seed=seed, progress=True
+        *data,
+        tasks,
+        method=neural.method,
+        recipe=neural.recipe,
+        seed=seed,
+        progress=True,
+        resume=resume,
     )
     return [
         Outcome(fit.predict(data.features[test], neural.aggregation), fit.history, fit.diverged)
@@ -46,7 +58,9 @@ def _run_neural(neural: Neural, seed: int, data: Dataset, splits: Splits) -> lis
     ]
 
 
-def _one_by_one(predict: Callable[..., Interval], data: Dataset, splits: Splits) -> list[Outcome]:
+def _one_by_one(
+    predict: Callable[..., Interval], data: Dataset, splits: Splits, resume: Resume | None = None
+) -> list[Outcome]:
     outcomes = []
     with progress_bar(len(splits), "Fitting", True) as bar:
         for train, test in splits:

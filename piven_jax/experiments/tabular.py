@@ -1,6 +1,7 @@
 """`piven tabular`: a method over the train/test splits of a benchmark table."""
 
 import importlib
+import shutil
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -16,9 +17,15 @@ from piven_jax.errors import UserError, check_at_least, unknown
 from piven_jax.experiments.scoring import score_split, summarise
 from piven_jax.experiments.settings import given
 from piven_jax.experiments.split_runners import Outcome, Runner, Splits, make_runner
-from piven_jax.experiments.workdir import claim, read_results, write_predictions, write_results
-from piven_jax.files import write_columns
+from piven_jax.experiments.workdir import (
+    claim,
+    read_results,
+    write_history,
+    write_predictions,
+    write_results,
+)
 from piven_jax.reports.paper import paper_row
+from piven_jax.training.resuming import Resume
 
 MOST_SPLITS = 10_000
 _LABELS = {
@@ -31,12 +38,17 @@ _LABELS = {
 
 
 def run(
-    config: ConfigDict, workdir: Path | str, methods: Sequence[str] | None = None
+    config: ConfigDict,
+    workdir: Path | str,
+    methods: Sequence[str] | None = None,
+    checkpoint_minutes: float = 5.0,
 ) -> list[dict[str, Any]]:
     """Runs what `workdir` does not hold yet, prints the scores, and returns each run's results.
 
     With `methods`, or the dataset "all", each run has the folder workdir/DATASET/METHOD.
+    Dense ensembles save their state every `checkpoint_minutes`, and on SIGTERM or Ctrl-C.
     """
+    check_at_least("checkpoint_minutes", checkpoint_minutes, 0)
     known = (uci.EMBEDDED, *uci.DATASETS, "all")
     if config.dataset not in known:
         raise unknown("dataset", config.dataset, known)
@@ -64,8 +76,13 @@ def run(
             "num_splits": num_splits(config, dataset),
             **runner.settings,
         }
+        resume = Resume(folder / "checkpoints", checkpoint_minutes)
         with claim(folder, "tabular", settings) as finished:
-            results = read_results(folder) if finished else _run_one(folder, settings, runner)
+            results = (
+                read_results(folder) if finished else _run_one(folder, settings, runner, resume)
+            )
+            if distributed.is_writer():
+                shutil.rmtree(resume.folder, ignore_errors=True)
         if distributed.is_writer():
             print(_describe(results, folder, finished), flush=True)
         every_result.append(results)
@@ -83,7 +100,9 @@ def num_splits(config: ConfigDict, dataset: str) -> int:
     return count
 
 
-def _run_one(folder: Path, settings: Mapping[str, Any], runner: Runner) -> dict[str, Any]:
+def _run_one(
+    folder: Path, settings: Mapping[str, Any], runner: Runner, resume: Resume
+) -> dict[str, Any]:
     started, dataset = time.perf_counter(), settings["dataset"]
     data = uci.load(dataset)
     splits = [uci.split_rows(dataset, len(data.targets), n) for n in range(settings["num_splits"])]
@@ -91,7 +110,7 @@ def _run_one(folder: Path, settings: Mapping[str, Any], runner: Runner) -> dict[
     loading = threading.Thread(target=importlib.import_module, args=["piven_jax.reports.plots"])
     loading.start()
     try:
-        outcomes = runner.run(data, splits)
+        outcomes = runner.run(data, splits, resume)
     finally:
         loading.join()
     units = {"alpha": settings["alpha"], "target_std": float(data.targets.std())}
@@ -119,22 +138,9 @@ def _run_one(folder: Path, settings: Mapping[str, Any], runner: Runner) -> dict[
         return results
     tests, intervals = [test for _, test in splits], [outcome.interval for outcome in outcomes]
     write_predictions(folder, tests, data.targets, intervals)
-    _write_history(folder / "history.csv", outcomes)
+    write_history(folder, [outcome.history for outcome in outcomes])
     results["plots"] = _draw(folder, results, outcomes, splits, data.targets, runner.has_bounds)
     return write_results(folder, "tabular", results | {"seconds": time.perf_counter() - started})
-
-
-def _write_history(path: Path, outcomes: Sequence[Outcome]) -> None:
-    names = list(outcomes[0].history)
-    epochs = len(outcomes[0].history[names[0]]) if names else 0
-    columns = {
-        "split": np.repeat(np.arange(len(outcomes)), epochs),
-        "epoch": np.tile(np.arange(1, epochs + 1), len(outcomes)),
-    }
-    for name in names:
-        values = np.concatenate([outcome.history[name] for outcome in outcomes])
-        columns[name] = values.astype(np.float64).round(6)
-    write_columns(path, columns)
 
 
 def _draw(

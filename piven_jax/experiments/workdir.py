@@ -13,7 +13,7 @@ import numpy as np
 
 from piven_jax import distributed
 from piven_jax.errors import UserError
-from piven_jax.files import read_json, to_json, write_columns, write_json
+from piven_jax.files import flatten, read_json, to_json, write_columns, write_json
 from piven_jax.intervals import Interval
 
 FORMAT_VERSION = 1
@@ -41,21 +41,13 @@ def read_results(workdir: Path) -> dict[str, Any]:
     return _read_versioned(workdir / "results.json")
 
 
-def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
-    for name, value in settings.items():
-        nested = isinstance(value, Mapping)
-        flat |= _flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}
-    return flat
-
-
 def _check(workdir: Path, settings: Mapping[str, Any], may_change: Collection[str]) -> bool:
     """Refuses a folder of other work. Returns whether it holds this very run, finished."""
     if not (workdir / "config.json").exists():
         if workdir.is_dir() and any(not path.name.startswith(".") for path in workdir.iterdir()):
             raise UserError(f"{workdir} holds other files. Name a new or empty --workdir.")
         return False
-    stored, wanted = _flatten(read_config(workdir)), _flatten(to_json(settings))
+    stored, wanted = flatten(read_config(workdir)), flatten(to_json(settings))
     # A setting that a later release adds is absent from older folders, which must still open.
     changed = [name for name in wanted if name in stored and stored[name] != wanted[name]]
     for name in changed:
@@ -130,6 +122,20 @@ def write_predictions(
     for name in ("lower", "point", "upper"):
         columns[name] = np.concatenate([getattr(interval, name) for interval in intervals])
     write_columns(workdir / "predictions.csv", columns)
+
+
+def write_history(workdir: Path, histories: Sequence[Mapping[str, np.ndarray]]) -> None:
+    """Writes `history.csv` from each split's {name: value by epoch}, which may be empty."""
+    names = list(histories[0])
+    epochs = len(histories[0][names[0]]) if names else 0
+    columns = {
+        "split": np.repeat(np.arange(len(histories)), epochs),
+        "epoch": np.tile(np.arange(1, epochs + 1), len(histories)),
+    }
+    for name in names:
+        values = np.concatenate([history[name] for history in histories])
+        columns[name] = values.astype(np.float64).round(6)
+    write_columns(workdir / "history.csv", columns)
 
 
 def write_results(workdir: Path, experiment: str, results: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ and the narrow matrix products run along their longest side.
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Mapping
@@ -17,6 +18,10 @@ import numpy as np
 ACTIVATIONS = {"relu": jax.nn.relu, "silu": jax.nn.silu, "tanh": jnp.tanh}
 
 Params = dict[str, jax.Array]
+
+_MOST_NARROW_OUTPUTS = 4
+# A GPU's default precision is too coarse for the soft capture, which magnifies it 160 times.
+_product = functools.partial(jnp.matmul, precision="highest")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,13 +62,44 @@ class DenseNetwork:
 
     def apply(self, params: Params, inputs: jax.Array) -> dict[str, jax.Array]:
         """Each output, of shape [n], from inputs of shape [features, n]."""
-        for layer in range(len(self.hidden)):
-            inputs = ACTIVATIONS[self.activation](_affine(params, layer, inputs))
-        outputs = _affine(params, len(self.hidden), inputs)
+        *hidden, last = [
+            (params[f"weights_{layer}"], params[f"biases_{layer}"])
+            for layer in range(len(self.hidden) + 1)
+        ]
+        for layer in hidden:
+            inputs = ACTIVATIONS[self.activation](affine(*layer, inputs))
+        is_narrow = len(self.output_biases) <= _MOST_NARROW_OUTPUTS
+        outputs = (narrow_affine if is_narrow else affine)(*last, inputs)
         return {name: outputs[row] for row, (name, _) in enumerate(self.output_biases)}
 
 
-def _affine(params: Params, layer: int, inputs: jax.Array) -> jax.Array:
-    # A GPU's default precision is too coarse for the soft capture, which magnifies it 160 times.
-    product = jnp.matmul(params[f"weights_{layer}"], inputs, precision="highest")
-    return product + params[f"biases_{layer}"][:, None]
+def affine(weights: jax.Array, biases: jax.Array, inputs: jax.Array) -> jax.Array:
+    """[outputs, n] from weights [outputs, units], biases [outputs] and inputs [units, n]."""
+    return _product(weights, inputs) + biases[:, None]
+
+
+@jax.custom_vjp
+def narrow_affine(weights: jax.Array, biases: jax.Array, inputs: jax.Array) -> jax.Array:
+    """`affine` for a few outputs, with a backward pass that takes them one by one.
+
+    Autodiff's two products have one side of two or three, where a matrix kernel spends longer
+    packing its operands than multiplying them.
+    """
+    return affine(weights, biases, inputs)
+
+
+def _narrow_forward(weights: jax.Array, biases: jax.Array, inputs: jax.Array) -> tuple:
+    return affine(weights, biases, inputs), (weights, inputs)
+
+
+def _narrow_backward(saved: tuple, by_outputs: jax.Array) -> tuple:
+    weights, inputs = saved
+    # Without the barrier XLA works out the loss's gradient again for every hidden unit.
+    by_outputs = jax.lax.optimization_barrier(by_outputs)
+    by_weights = jnp.stack([_product(inputs, by_output) for by_output in by_outputs])
+    # Element by element, this fuses with the activation's derivative.
+    by_inputs = sum(map(jnp.outer, weights, by_outputs))
+    return by_weights, by_outputs.sum(axis=1), by_inputs
+
+
+narrow_affine.defvjp(_narrow_forward, _narrow_backward)

@@ -22,13 +22,14 @@ class Cursor(NamedTuple):
 
 def coprime_strides(num_rows: int, batch_size: int) -> np.ndarray:
     """Strides to draw from, small enough that `first_batch` cannot overflow 32 bits."""
-    candidates = np.arange(1, max(2, min(num_rows, (2**32 - num_rows) // batch_size)))
-    coprime = candidates[np.gcd(candidates, num_rows) == 1]
-    return np.resize(np.random.default_rng(0).permutation(coprime), NUM_STRIDES).astype(np.uint32)
+    below = max(2, min(num_rows, (2**32 - num_rows) // batch_size))
+    drawn = np.random.default_rng(0).choice(below - 1, min(below - 1, 16 * NUM_STRIDES), False) + 1
+    coprime = np.append(drawn[np.gcd(drawn, num_rows) == 1], 1)
+    return np.resize(coprime, NUM_STRIDES).astype(np.uint32)
 
 
-def _scramble(bits: jax.Array) -> jax.Array:
-    """MurmurHash3's finaliser: random enough for a shuffle, and far quicker to compile."""
+def scramble(bits: jax.Array) -> jax.Array:
+    """MurmurHash3's finaliser, a bijection of uint32: far quicker to compile than Threefry."""
     for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
         bits = (bits ^ (bits >> shift)) * np.uint32(multiplier)
     return bits
@@ -38,9 +39,9 @@ def first_batch(
     key: jax.Array, epoch: jax.Array, strides: jax.Array, num_rows: jax.Array, batch_size: int
 ) -> Cursor:
     """The start of a member's epoch, which depends on its key and the epoch alone."""
-    words = jax.random.key_data(key)
-    draws = _scramble(words + _scramble(jnp.asarray(epoch, jnp.uint32)))
-    stride, offset = strides[draws[0] % NUM_STRIDES], draws[1] % num_rows
+    high, low = jax.random.key_data(key)
+    draw = scramble(scramble(scramble(high) + low) + jnp.asarray(epoch, jnp.uint32))
+    stride, offset = strides[draw % NUM_STRIDES], scramble(draw) % num_rows
     rows = (stride * jnp.arange(batch_size, dtype=jnp.uint32) + offset) % num_rows
     return Cursor(rows, stride * batch_size % num_rows)
 

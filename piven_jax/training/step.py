@@ -9,6 +9,7 @@ import optax
 
 from piven_jax.masking import Array
 from piven_jax.methods import Method, Outputs, Settings
+from piven_jax.training.shuffling import scramble
 
 # (params, model state, inputs) -> (outputs, new model state)
 Forward = Callable[[Any, Any, Any], tuple[Outputs, Any]]
@@ -40,7 +41,10 @@ class StepInfo(NamedTuple):
 
 def member_key(seed: Array, split: Array, member: Array) -> jax.Array:
     """A member's own key, whatever the device count and however the work is cut up."""
-    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), split), member)
+    # Threefry needs its keys distinct, not random, and each `fold_in` would take 0.1 s to compile.
+    seed, split, member = (jnp.asarray(number, jnp.uint32) for number in (seed, split, member))
+    words = jnp.stack([scramble(seed) + split, member])
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def init_member(

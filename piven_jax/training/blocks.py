@@ -1,0 +1,71 @@
+"""How the resident trainer cuts up its work: members into blocks, and epochs into calls.
+
+Both follow from shapes alone, never from a clock, so every process of a cluster cuts alike.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+
+# What one device works on at once. A CPU core is fastest while that stays near its own cache;
+# an accelerator has to be filled.
+_CPU_WORKING_BYTES = 2**21
+_ACCELERATOR_WORKING_BYTES = 2**31
+# What a step costs whatever the block holds, as the working bytes that take as long.
+_STEP_OVERHEAD_BYTES = 2**16
+# More state than this on one device waits in the host's memory between calls.
+_RESIDENT_STATE_BYTES = 2**31
+# About a fifth of a second on one core. Each row also costs the loss, the gather and the like.
+_MULTIPLY_ADDS_A_CALL = 2 * 10**9
+_ROW_OVERHEAD_MULTIPLY_ADDS = 200
+_MOST_EPOCHS_A_CALL = 256
+
+
+class Blocks(NamedTuple):
+    """One compiled program serves every block.
+
+    Attributes:
+      count: how many blocks there are.
+      width: the members of each, over all devices. The last block is padded with repeats.
+      epochs_a_call: how far a block goes before the next has its turn.
+      parked: whether a block leaves the devices after its turn.
+    """
+
+    count: int
+    width: int
+    epochs_a_call: int
+    parked: bool
+
+
+def choose_blocks(
+    member_state: Any,
+    num_members: int,
+    *,
+    batch_size: int,
+    steps_per_epoch: int,
+    num_devices: int,
+    on_cpu: bool,
+) -> Blocks:
+    """The blocks that waste least, given the shapes of one member's `MemberState`."""
+    params = jax.tree.leaves(member_state.params)
+    num_params = sum(leaf.size for leaf in params)
+    state_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(member_state))
+    # Each side of a weight matrix is a layer of float32 activations, or of their gradients.
+    units = sum(sum(leaf.shape) for leaf in params if leaf.ndim == 2)
+    working_bytes = 2 * state_bytes + 6 * batch_size * units
+    budget = _CPU_WORKING_BYTES if on_cpu else _ACCELERATOR_WORKING_BYTES
+    share = math.ceil(num_members / num_devices)
+    size = min(
+        range(1, max(1, min(share, budget // working_bytes)) + 1),
+        key=lambda size: math.ceil(share / size) * (size * working_bytes + _STEP_OVERHEAD_BYTES),
+    )
+    # An accelerator takes a block's members side by side, not one after another.
+    rows = (size if on_cpu else 1) * steps_per_epoch * batch_size
+    epochs = _MULTIPLY_ADDS_A_CALL // (rows * (num_params + _ROW_OVERHEAD_MULTIPLY_ADDS))
+    return Blocks(
+        count=math.ceil(share / size),
+        width=size * num_devices,
+        epochs_a_call=min(max(epochs, 1), _MOST_EPOCHS_A_CALL),
+        parked=share * state_bytes > _RESIDENT_STATE_BYTES,
+    )
