@@ -40,7 +40,7 @@ DEFAULT_LEAF_SIZES = {"forest_trees": 1, "quantile_forest": 5}
 FORESTS = tuple(DEFAULT_LEAF_SIZES)
 FORMAT_VERSION = 1
 FEW_TREES = 100
-LARGE_LEAF = 5
+LARGE_LEAF = 10
 MAX_DRAWS = 2**31 - 1  # Trees times rows per tree, since indices are int32.
 
 _PAIRS_PER_CHUNK = 2**21  # Rows times trees that one thread predicts at a time.

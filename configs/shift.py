@@ -1,0 +1,50 @@
+"""Flight delays, trained on the earliest rows and tested on later windows (PIVEN, Appendix C).
+
+    piven shift --config=shift:nycflights13 --workdir=runs/shift
+
+That takes under a minute. `shift:flights2008` is the paper's table, which you must bring.
+"""
+
+from ml_collections import ConfigDict
+
+from piven_jax.configs.base import forest_fields, neural_config
+from piven_jax.errors import unknown
+
+DATASETS = ("nycflights13", "flights2008")
+
+# The paper gives no settings. These had the best interval scores on the last tenth of the training
+# rows of nycflights13 (--config.validate); flights2008 borrows them.
+_TUNED = {
+    "default": {
+        "hidden": (50,),
+        "epochs": 50,
+        "batch_size": 100,
+        "learning_rate": 0.01,
+        "decay": 0.99,
+        "init_std": 0.2,
+        "loss": {"coverage_weight": 40.0},
+    },
+    "deep_ensemble": {"learning_rate": 0.003},
+}
+
+
+def get_config(dataset: str = "nycflights13") -> ConfigDict:
+    """`shift:DATASET`."""
+    if dataset not in DATASETS:
+        raise unknown("dataset", dataset, DATASETS)
+    config = neural_config()
+    config.dataset = dataset
+    config.baselines = ("qd", "deep_ensemble")
+    # The paper's rows. In a shorter table all shrink alike, until the last window ends with it.
+    config.train_rows = 700_000
+    config.window_rows = 100_000
+    config.window_starts = (700_000, 2_000_000, 3_000_000, 4_000_000, 5_000_000)
+    config.drop = ()
+    config.validate = False
+    config.full = False
+    # A split is a repeat with other initial weights and shuffles; the rows are the same.
+    config.sizes = {"default": {"num_splits": 3}, "full": {"num_splits": 20}}
+    config.forest = forest_fields()
+    config.quality = "default"
+    config.tuned = dict.fromkeys(DATASETS, _TUNED)
+    return config

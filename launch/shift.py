@@ -1,0 +1,32 @@
+"""Trains on the earliest flights of a year, and tests on windows ever further from them.
+
+  piven shift --workdir=runs/shift                                 # New York, 2013; no network
+  piven shift --config.drop=Month,DayofMonth --workdir=runs/no-date
+  piven shift --config=shift:flights2008 --workdir=runs/2008       # the paper's; see docs/data.md
+
+Fields: method, baselines (the methods beside it), alpha, seed, num_members, num_splits (repeats),
+full (20 repeats in place of 3), train_rows, window_rows, window_starts, drop (features),
+validate (test on the last tenth of the training rows, to choose settings), and the training
+fields of `piven tabular`.
+"""
+
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from piven_jax.launch.command import run_experiment
+
+
+def _run(config: ConfigDict, workdir: Path) -> None:
+    from piven_jax.experiments import shift
+
+    shift.run(config, workdir)
+
+
+def main() -> None:
+    """The binary."""
+    run_experiment(__doc__, _run, configs=("shift",), default_config="shift:nycflights13")
+
+
+if __name__ == "__main__":
+    main()

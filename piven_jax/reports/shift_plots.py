@@ -1,0 +1,65 @@
+"""The plots of `piven shift`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from piven_jax.intervals import Interval
+from piven_jax.reports.plots import GREY, figure
+
+_LABELS = {
+    "picp": "PICP",
+    "mpiw": "MPIW, in std",
+    "interval_score": "interval score, in std",
+    "rmse": "RMSE, in minutes",
+}
+
+
+def scores_by_window(
+    path: Path, rows: Sequence[Mapping[str, Any]], *, alpha: float, title: str
+) -> None:
+    """Each method's scores against the window's first row, as in the paper's Figure 6."""
+    methods = list(dict.fromkeys(row["method"] for row in rows))
+    with figure(path, (12, 3.8)) as drawing:
+        drawing.suptitle(title, fontsize=10)
+        panels = drawing.subplots(1, len(_LABELS))
+        for axes, (metric, label) in zip(panels, _LABELS.items(), strict=True):
+            for number, method in enumerate(methods):
+                own = [row for row in rows if row["method"] == method and metric in row]
+                axes.errorbar(
+                    [row["first row"] / 1000 for row in own],
+                    [row[metric]["mean"] for row in own],
+                    [row[metric]["stderr"] or 0 for row in own],
+                    color=f"C{number}",
+                    marker="o",
+                    ms=4,
+                    capsize=2,
+                    label=method,
+                )
+            axes.set(title=label, xlabel="window's first row, in thousands")
+        panels[0].axhline(1 - alpha, color=GREY, ls="--", lw=1)
+        drawing.legend(*panels[-1].get_legend_handles_labels(), loc="outside lower center", ncols=6)
+
+
+def intervals_by_window(
+    path: Path, intervals: Mapping[str, Interval], targets: np.ndarray, dates: Sequence[str]
+) -> None:
+    """Where each method's typical interval lies, beside the delays, in equally long windows."""
+    places, step = np.arange(len(dates)), 0.8 / (len(intervals) + 1)
+    low, middle, high = np.percentile(targets.reshape(len(dates), -1), [2.5, 50, 97.5], axis=1)
+    bars = {"delays: middle 95% and median": (Interval(low, high, middle), GREY)}
+    for number, (name, interval) in enumerate(intervals.items()):
+        medians = interval.map(lambda values: np.median(values.reshape(len(dates), -1), axis=1))
+        bars[name] = (medians, f"C{number}")
+    with figure(path, (9, 4.2)) as drawing:
+        axes = drawing.subplots()
+        for number, (name, (bar, colour)) in enumerate(bars.items()):
+            centres = places - 0.4 + (number + 0.5) * step
+            axes.bar(centres, bar.width, 0.8 * step, bar.lower, color=colour, alpha=0.6, label=name)
+            axes.plot(centres, bar.point, "_", color="black")
+        axes.use_sticky_edges = False
+        axes.set_xticks(places, dates, rotation=90 if len(dates) > 6 else 0)
+        axes.set(ylabel="arrival delay, in minutes", title="Median bounds and point, first repeat")
+        drawing.legend(loc="outside lower center", ncols=5)
