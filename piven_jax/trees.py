@@ -66,7 +66,8 @@ def from_sklearn(estimators: Sequence[Any]) -> Trees:
 
 def concatenate(parts: Sequence[Trees]) -> Trees:
     """All the parts' trees, in order."""
-    roots, children = [], []
+    roots: list[np.ndarray] = []
+    children: list[np.ndarray] = []
     num_splits = num_leaves = 0
     for part in parts:
         for links, moved in ((part.roots, roots), (part.children, children)):

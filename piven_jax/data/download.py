@@ -60,7 +60,8 @@ def fetch(source: Source) -> Path:
     try:
         return _download(source)
     except requests.HTTPError as error:
-        raise _bring_by_hand(source, f"the server answered {error.response.status_code}") from error
+        status = getattr(error.response, "status_code", "with an error")
+        raise _bring_by_hand(source, f"the server answered {status}") from error
     except requests.RequestException as error:
         raise _bring_by_hand(source, "the connection failed") from error
     except OSError as error:

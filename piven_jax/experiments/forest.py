@@ -189,7 +189,7 @@ def _run(workdir: Path, settings: Mapping[str, Any], runner: Runner) -> dict[str
     studied = network
     if settings["method"] in FORESTS:
         studied = Model(settings["method"], settings["forest"]["min_samples_leaf"])
-    sizes = sorted({*settings["leaf_sizes"], studied.leaf_size} - {None})
+    sizes = sorted(size for size in {*settings["leaf_sizes"], studied.leaf_size} if size)
     by_target = folds[0][1][np.argsort(targets[folds[0][1]])]
     examples = by_target[((np.arange(_EXAMPLES) + 0.5) / _EXAMPLES * len(by_target)).astype(int)]
 
