@@ -13,6 +13,7 @@ from absl import app, flags, logging
 from ml_collections import ConfigDict
 
 from piven_jax.errors import UserError, unknown
+from piven_jax.launch.cluster import define_cluster_flags, read_cluster, run_together
 from piven_jax.launch.overrides import apply_overrides, load_config, split_overrides
 
 FLAGS = flags.FLAGS
@@ -130,19 +131,16 @@ def run_experiment(
     """
     flags.DEFINE_string("workdir", None, "The folder for the results, such as runs/first.")
     if several_processes:
-        flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to use several machines.")
-        flags.DEFINE_integer("num_processes", 1, "How many processes run this command together.")
-        flags.DEFINE_integer("process_id", 0, "Which of them this is, from 0.")
-        flags.DEFINE_integer("peer_timeout", 120, "Seconds to wait for a missing process.")
+        define_cluster_flags()
 
     def main(config: ConfigDict) -> None:
-        start_jax()
-        if several_processes and FLAGS.coordinator:
-            from piven_jax import distributed
+        def work() -> None:
+            start_jax()
+            run(config, Path(FLAGS.workdir).expanduser())
 
-            distributed.initialize(
-                FLAGS.coordinator, FLAGS.num_processes, FLAGS.process_id, FLAGS.peer_timeout
-            )
-        run(config, Path(FLAGS.workdir).expanduser())
+        if several_processes and (cluster := read_cluster()):
+            run_together(cluster, work)
+        else:
+            work()
 
     run_command(doc, main, required=["workdir"], configs=configs, default_config=default_config)

@@ -2,11 +2,24 @@
 
 import numpy as np
 
+from piven_jax.errors import UserError
+
+_SHUTDOWN_SECONDS = 20
+
 
 def initialize(coordinator: str, num_processes: int, process_id: int, timeout: int) -> None:
-    """Joins the other processes. Call it before JAX's first computation."""
+    """Joins the other processes. Call it before JAX's first computation.
+
+    Args:
+      coordinator: HOST:PORT of process 0, which listens on that address alone.
+      num_processes: how many there are.
+      process_id: this one's number, from 0.
+      timeout: the seconds for which a process may be missing or silent before JAX aborts the rest.
+    """
     import jax
 
+    # It would swallow SIGTERM, which the trainers answer with a checkpoint.
+    jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
         coordinator,
         num_processes,
@@ -15,7 +28,24 @@ def initialize(coordinator: str, num_processes: int, process_id: int, timeout: i
         coordinator_bind_address=coordinator,
         initialization_timeout=timeout,
         heartbeat_timeout_seconds=timeout,
+        shutdown_timeout_seconds=_SHUTDOWN_SECONDS,
     )
+
+
+def check_alike(fingerprint: int) -> None:
+    """Refuses processes that differ in their devices, or in this 31-bit digest of settings."""
+    import jax
+
+    if len({len(jax.local_devices(index)) for index in range(jax.process_count())}) > 1:
+        raise UserError(
+            "The processes have different numbers of devices. Use like machines, or give each "
+            "the same JAX_NUM_CPU_DEVICES."
+        )
+    if jax.process_count() > 1:
+        from jax.experimental import multihost_utils
+
+        if np.ptp(multihost_utils.process_allgather(np.int32(fingerprint))):
+            raise UserError("The processes were given different settings. Give all the same flags.")
 
 
 def is_writer() -> bool:

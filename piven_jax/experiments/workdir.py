@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 import json
 import platform
+import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -87,6 +88,7 @@ def claim(
         epochs of a run that can be extended. The run then counts as unfinished.
     """
     settings = {"experiment": experiment, **settings}
+    distributed.check_alike(zlib.crc32(json.dumps(to_json(settings), sort_keys=True).encode()) >> 1)
     if workdir.exists() and not workdir.is_dir():
         raise UserError(f"{workdir} is a file. Name a folder as --workdir.")
     finished = _check(workdir, settings, may_change)
