@@ -1,0 +1,80 @@
+"""Learns calibrated intervals from a table, and writes a model folder with a report.
+
+  piven fit --data=train.csv --target=price --model=model
+  piven fit --data=train.csv --target=price --model=model --id=ref --group=town --min_target=0
+  piven fit --data=visits.xlsx --target=dose --model=model --subject=patient --calibration=split
+  piven fit --data=train.csv --target=price --model=model --config.method=qd --config.epochs=100
+
+Methods: auto (the default), piven, qd, qd_plus, deep_ensemble, poo, moi, point, quantile,
+forest_trees, quantile_forest, or module:name for your own.
+Fields: method, seed, num_folds, num_members, epochs, batch_size, learning_rate, decay, hidden,
+activation, init_std, bound_bias, aggregation, loss.NAME, forest.NAME.
+"""
+
+from pathlib import Path
+
+from absl import flags
+from ml_collections import ConfigDict
+
+from piven_jax.launch.command import run_command, start_jax
+from piven_jax.launch.table_flags import define_table_flags, read_options
+
+
+def _run(config: ConfigDict) -> None:
+    from piven_jax.calibrated import Limits, Roles
+    from piven_jax.experiments import fit
+    from piven_jax.fitting import Plan
+
+    given = flags.FLAGS
+    start_jax()
+    for name in ("alpha", "quality"):
+        if given[name].present:
+            config[name] = given[name].value
+    plan = Plan(
+        fit.learner_from(config),
+        Roles(given.target, tuple(given.id), given.group, given.subject, given.time),
+        Limits(given.min_target, given.max_target),
+        given.calibration,
+        given.calibration_share,
+        config.get("num_folds"),
+        given.drop,
+        given.categorical,
+        given.numeric,
+    )
+    data, folder = Path(given.data).expanduser(), Path(given.model).expanduser()
+    fit.run(data, folder, plan, options=read_options(), overwrite=given.overwrite)
+
+
+def main() -> None:
+    """The binary."""
+    flags.DEFINE_string("data", None, "The training table: CSV, text, Parquet or Excel.")
+    flags.DEFINE_string("target", None, "The column to predict.")
+    flags.DEFINE_string("model", None, "A new folder for the model and its report.")
+    flags.DEFINE_float("alpha", 0.05, "The miss rate to aim at: 0.05 gives 95% intervals.")
+    flags.DEFINE_string("quality", "default", "fast, default or best: more time, tighter bounds.")
+    flags.DEFINE_multi_string("id", [], "Columns to carry to predictions and not learn: a,b.")
+    flags.DEFINE_multi_string("drop", [], "Columns not to learn from: a,b.")
+    flags.DEFINE_multi_string("categorical", [], "Columns of labels, whatever they look like.")
+    flags.DEFINE_multi_string("numeric", [], "Columns of amounts, whatever they look like.")
+    flags.DEFINE_string("group", None, "A column of segments to calibrate and report one by one.")
+    flags.DEFINE_string("subject", None, "A column whose rows are held out together. Not learned.")
+    flags.DEFINE_string("time", None, "A column of dates or numbers that orders the folds.")
+    flags.DEFINE_string(
+        "calibration", "cross", "cross uses every row; split holds some out, for a guarantee; none."
+    )
+    flags.DEFINE_float("calibration_share", 0.2, "The share of the rows that split holds out.")
+    flags.DEFINE_float("min_target", None, "The least that the target can be, such as 0.")
+    flags.DEFINE_float("max_target", None, "The most that the target can be.")
+    flags.DEFINE_bool("overwrite", False, "Replace a model that is already in the folder.")
+    define_table_flags()
+    run_command(
+        __doc__,
+        _run,
+        required=["data", "target", "model"],
+        configs=["fit"],
+        default_config="fit:default",
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""Small tables and cheap settings for the tests of the calibrated model.
+
+Tables of one kind have one shape, so that each method compiles once.
+"""
+
+import contextlib
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from piven_jax.estimators import PivenRegressor
+from piven_jax.fitting import Plan
+from piven_jax.forests import FORESTS
+from piven_jax.methods import METHODS
+from piven_jax.predictors import Learner
+
+EVERY_METHOD = ["auto", *METHODS, *FORESTS]
+EACH_KIND = ["auto", "piven", *FORESTS]
+
+
+def cheap(method, options=(), **parameters):
+    if method == "auto":
+        return PivenRegressor(quality="fast", options={"epochs": 2, **dict(options)}, **parameters)
+    small = {"hidden": (8,), "epochs": 100, "num_members": 2}
+    small = {"num_trees": 100} if method in FORESTS else small
+    return PivenRegressor(method, options=small | dict(options), **parameters)
+
+
+def plan(method, options=(), **fields):
+    settings = cheap(method, options)
+    learner = Learner(method, quality=settings.quality, options=settings.options)
+    return Plan(learner, **fields)
+
+
+def houses(rows=200, seed=0):
+    """Prices whose noise shrinks to 0 with the area, and columns of every usual type."""
+    rng = np.random.default_rng(seed)
+    area = rng.uniform(0, 1, rows)
+    frame = pd.DataFrame(
+        {
+            "ref": [f"H{seed}-{row:05d}" for row in range(rows)],
+            "area": area,
+            "sold": pd.Timestamp("2024-03-01") + pd.to_timedelta(np.arange(rows) % 10, "D"),
+            "rooms": pd.Series(np.arange(rows) % 4, dtype="Int64").mask(np.arange(rows) % 9 == 1),
+            "town": pd.Categorical(np.resize(["Ash", "Birch", "Cedar"], rows)),
+        }
+    )
+    return frame, pd.Series(10 * area * (1 + 0.4 * rng.uniform(-1, 1, rows)), name="price")
+
+
+def coverage(interval, targets):
+    targets = np.asarray(targets)
+    return np.mean((interval.lower <= targets) & (targets <= interval.upper))
+
+
+@contextlib.contextmanager
+def quietly():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        yield
