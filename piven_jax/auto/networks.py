@@ -43,9 +43,9 @@ class Candidate(NamedTuple):
 
 
 CANDIDATES = {
-    "smooth networks": Candidate(amplitude=0.0, frequency=0.3, weight_decay=0.05, beta=0.1),
-    "wavy networks": Candidate(amplitude=0.5, frequency=0.3, weight_decay=0.3, beta=0.3),
-    "sharp networks": Candidate(amplitude=0.5, frequency=0.9, weight_decay=0.4, beta=0.2),
+    "smooth networks": Candidate(amplitude=0.0, frequency=0.3, weight_decay=0.05, beta=0.05),
+    "wavy networks": Candidate(amplitude=0.5, frequency=0.3, weight_decay=0.4, beta=0.05),
+    "sharp networks": Candidate(amplitude=0.5, frequency=0.9, weight_decay=0.5, beta=0.1),
 }
 
 

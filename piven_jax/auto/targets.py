@@ -64,7 +64,7 @@ def fit_target_scale(targets: np.ndarray, guesses: np.ndarray) -> TargetScale:
       guesses: [n], out-of-fold predictions within the targets' range.
     """
     power, shift = 1.0, 0.0
-    if targets.min() >= 0 and targets.std() > 1e-6 * targets.max() and stats.skew(targets) > 0.5:
+    if targets.min() >= 0 and targets.std() > 1e-6 * targets.max() and stats.skew(targets) > 1:
         shift = float(np.quantile(targets[targets > 0], 0.05))
         shifted, guessed = targets + shift, guesses + shift
 
