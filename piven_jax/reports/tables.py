@@ -1,7 +1,8 @@
-"""A table of text, and its Markdown and LaTeX forms. The `table` macro gives the HTML."""
+"""A table of text, for a terminal, Markdown or LaTeX. The `table` macro gives the HTML."""
 
 import itertools
 import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -61,15 +62,25 @@ class Table:
         spans = [(name, len(list(run))) for name, run in itertools.groupby(names)]
         return spans if any(names) else []
 
+    def text(self) -> str:
+        """Aligned columns for a terminal, where a star stands for bold."""
+        header = [f"{column.group} {column.label}".strip() for column in self.columns]
+        lines = [header, *([_text_cell(cell) for cell in row] for row in self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        body = ["  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+        caption = self.caption.replace("Bold:", "*")
+        indented = textwrap.wrap(caption, 100, initial_indent="  ", subsequent_indent="  ")
+        return "\n".join([self.title, *body, *indented])
+
     def markdown(self) -> str:
         """A GitHub table, with the caption under it."""
         lines = [
-            [_markdown(f"{column.group} {column.label}") for column in self.columns],
+            [escape_markdown(f"{column.group} {column.label}") for column in self.columns],
             ["--:" if column.numeric else ":--" for column in self.columns],
             *([_markdown_cell(cell) for cell in row] for row in self.rows),
         ]
         body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-        return f"{body}\n{_markdown(self.caption)}\n" if self.caption else body
+        return f"{body}\n{escape_markdown(self.caption)}\n" if self.caption else body
 
     def latex(self) -> str:
         """A floating table, which needs the booktabs package."""
@@ -92,13 +103,24 @@ class Table:
         return "\n".join(lines) + "\n"
 
 
-def _markdown(text: str) -> str:
+def _text_cell(cell: Cell) -> str:
+    marked = cell.text + "*" * cell.bold + "†" * cell.warning
+    return f"{marked} ({cell.aside})" if cell.aside else marked
+
+
+def slug(text: str) -> str:
+    """A name without spaces or punctuation, for a marker or a link."""
+    return re.sub(r"\W+", "-", text.lower().replace("+", "-plus")).strip("-")
+
+
+def escape_markdown(text: str) -> str:
+    """One line that Markdown shows as it is."""
     return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.split()))
 
 
 def _markdown_cell(cell: Cell) -> str:
-    text = f"**{_markdown(cell.text)}**" if cell.bold else _markdown(cell.text)
-    return text + "†" * cell.warning + (f" ({_markdown(cell.aside)})" if cell.aside else "")
+    text = f"**{escape_markdown(cell.text)}**" if cell.bold else escape_markdown(cell.text)
+    return text + "†" * cell.warning + (f" ({escape_markdown(cell.aside)})" if cell.aside else "")
 
 
 def _latex(text: str) -> str:

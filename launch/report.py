@@ -1,0 +1,35 @@
+"""Gathers any workdirs into one self-contained HTML page, or into Markdown or LaTeX tables.
+
+  piven report runs --out=report.html                # every workdir under runs/
+  piven report runs/uci runs/mine --reference=qd --out=tables.tex
+  piven report runs --out=notes.md
+
+In a Markdown file of your own, only the text between `<!-- table: NAME -->` and `<!-- end -->` is
+replaced. A new .md file shows every table with its NAME.
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from piven_jax.launch.command import run_command
+
+
+def _run(folders: list[str]) -> None:
+    from piven_jax.experiments import report
+
+    given, out = flags.FLAGS, Path(flags.FLAGS.out).expanduser()
+    runs = report.run(folders, out, reference=given.reference, overwrite=given.overwrite)
+    print(f"Wrote {out} from {len(runs)} workdir{'s' * (len(runs) > 1)}")
+
+
+def main() -> None:
+    """The binary."""
+    flags.DEFINE_string("out", "report.html", "The file to write: .html, .md or .tex.")
+    flags.DEFINE_string("reference", None, "The method to take differences from, if not piven.")
+    flags.DEFINE_bool("overwrite", False, "Replace a file that this command did not write.")
+    run_command(__doc__, _run, positional=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""Trains at several values of alpha, or of any other number of the loss, in one program.
+
+  piven sweep --config=sweep:alpha --workdir=runs/alpha      # PIVEN against QD on five tables
+  piven sweep --config=sweep:beta --workdir=runs/beta        # fitted intervals on the sine
+  piven sweep --config=sweep:lambda --workdir=runs/lambda
+  piven sweep --config=sweep:beta --config.setting=softness --config.values=10,40,160 \\
+      --config.datasets=yacht,energy --workdir=runs/softness
+
+The same command again does only what is left, also with more datasets, values or baselines.
+Fields: setting, values, datasets, baselines, full (the paper's size), train_rows and test_rows
+(of a synthetic dataset), and the method and training fields of `piven tabular`.
+"""
+
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from piven_jax.launch.command import run_experiment
+
+
+def _run(config: ConfigDict, workdir: Path) -> None:
+    from piven_jax.experiments import sweep
+
+    sweep.run(config, workdir)
+
+
+def main() -> None:
+    """The binary."""
+    run_experiment(__doc__, _run, configs=("sweep",), default_config="sweep:alpha")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,166 @@
+"""Tables that put methods beside each other, on runs of one experiment at one alpha."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from piven_jax.reports.estimates import HEADINGS, metric_cell, paired_difference, written
+from piven_jax.reports.runs import DE_ONE, QD_PLUS_MARGIN, Run, grouped
+from piven_jax.reports.tables import MISSING, Cell, Column, Table
+
+_FOUR = ("picp", "mpiw", "interval_score", "rmse")
+_BASELINES = ("DE", "QD", "QD+")
+_DATASET, _METHOD = Column("Dataset", numeric=False), Column("Method", numeric=False)
+
+
+class _Shape(NamedTuple):
+    """A table of the paper. It is worth showing once a run has one of the labels in `needs`."""
+
+    title: str
+    metrics: Sequence[str]
+    labels: Sequence[str]
+    needs: Sequence[str]
+
+
+_SHAPES = {
+    "table-2": _Shape(
+        "Table 2: width and error", _FOUR[1:], (*_BASELINES, "PIVEN"), needs=_BASELINES
+    ),
+    "table-8": _Shape(
+        "Table 8: coverage and width", _FOUR[:3], (*_BASELINES, "PIVEN"), needs=_BASELINES
+    ),
+    "table-4": _Shape(
+        "Tables 4 and 6: the ablations", _FOUR, ("POO", "MOI", "PIVEN"), needs=("POO", "MOI")
+    ),
+    "table-7": _Shape(
+        "Table 7: Deep Ensembles with one member", _FOUR, (DE_ONE, "QD", "PIVEN"), needs=(DE_ONE,)
+    ),
+    "qd-plus": _Shape(
+        "QD+ with the paper's margin, and with the split-normal mixture",
+        _FOUR,
+        (QD_PLUS_MARGIN, "QD+"),
+        needs=(QD_PLUS_MARGIN,),
+    ),
+}
+
+
+def _caption(runs: Sequence[Run], rows: Sequence[Sequence[Cell]]) -> str:
+    cells = [cell for row in rows for cell in row]
+    quoted = any(run.label == "QD+" and run.paper and "picp" not in run.paper for run in runs)
+    sentences = {
+        "Mean ± standard error over splits.": True,
+        "MPIW and the interval score are in standard deviations of the target.": True,
+        "The second figure is the paper's.": any(cell.aside for cell in cells),
+        "For QD+ it is the width that the paper quotes from that method's authors.": quoted,
+        "Bold: the dataset's lowest score or error.": any(cell.bold for cell in cells),
+        "† Coverage is clearly short of its aim.": any(cell.warning for cell in cells),
+    }
+    return " ".join(sentence for sentence, applies in sentences.items() if applies)
+
+
+def paper_tables(runs: Sequence[Run]) -> dict[str, Table]:
+    """Those of the paper's UCI tables that these runs fill, with the interval score added."""
+    tables = {}
+    for name, shape in _SHAPES.items():
+        shown = [run for run in runs if run.label in shape.labels]
+        if not any(run.label in shape.needs for run in shown):
+            continue
+        labels = [label for label in shape.labels if any(run.label == label for run in shown)]
+        rows = []
+        for dataset, rivals in grouped(shown, lambda run: run.dataset).items():
+            by_label = {run.label: run for run in rivals}
+            cells = [
+                metric_cell(by_label.get(it), m, rivals) for m in shape.metrics for it in labels
+            ]
+            rows.append([Cell(dataset), *cells])
+        columns = [Column(label, HEADINGS[metric]) for metric in shape.metrics for label in labels]
+        tables[name] = Table(shape.title, [_DATASET, *columns], rows, _caption(shown, rows))
+    return tables
+
+
+def _metrics(runs: Sequence[Run]) -> list[str]:
+    """Those that any run has, with the error that the paper gives for this kind of data."""
+    left_out = "rmse" if runs[0].experiment == "images" else "mae"
+    present = {metric for run in runs for metric, (mean, _) in run.summary.items() if mean}
+    return [metric for metric in HEADINGS if metric in present and metric != left_out]
+
+
+def scores_table(runs: Sequence[Run], title: str) -> Table:
+    """A row for each run: the shape of the paper's Table 1."""
+    metrics, swept = _metrics(runs), runs[0].swept
+    rows = []
+    for (dataset, value), rivals in grouped(runs, lambda run: (run.dataset, run.swept)).items():
+        for run in rivals:
+            place = [
+                dataset,
+                *([f"{value[1]:g}"] if value else []),
+                run.label,
+                str(len(run.splits)),
+            ]
+            rows.append([*map(Cell, place), *(metric_cell(run, m, rivals) for m in metrics)])
+    columns = [_DATASET, *([Column(swept[0], numeric=False)] if swept else []), _METHOD]
+    columns += [Column("Splits"), *(Column(HEADINGS[metric]) for metric in metrics)]
+    return Table(title, columns, rows, _caption(runs, rows))
+
+
+def choose_reference(runs: Sequence[Run], wanted: str) -> str:
+    """The label that `wanted`, a label or a method, names among these runs; else the first."""
+    matches = [run for run in runs if run.label == wanted]
+    matches += [run for run in runs if run.method == wanted]
+    return Counter(run.label for run in matches or runs).most_common(1)[0][0]
+
+
+def pairs_with(runs: Sequence[Run], reference: str) -> list[tuple[Run, Run]]:
+    """Each other run, with the reference's run of the same dataset and swept value."""
+    references = {(run.dataset, run.swept): run for run in runs if run.label == reference}
+    return [
+        (run, references[run.dataset, run.swept])
+        for run in runs
+        if run.label != reference and (run.dataset, run.swept) in references
+    ]
+
+
+def paired_table(runs: Sequence[Run], reference: str) -> Table:
+    """Each run less the reference's, split by split."""
+    metrics = [metric for metric in _metrics(runs) if metric != "point_outside"]
+    rows = []
+    for run, other in pairs_with(runs, reference):
+        row = [Cell(run.dataset), Cell(run.label), Cell(str(len(run.shared_splits(other))))]
+        for metric in metrics:
+            if difference := paired_difference(run, other, metric):
+                decimals = 3 if metric == "picp" else None
+                text = written(difference.estimate, digits=2, decimals=decimals, sign="+")
+                row.append(Cell(text, bold=difference.is_clear))
+            else:
+                row.append(Cell(MISSING))
+        rows.append(row)
+    return Table(
+        f"Paired differences from {reference}",
+        [_DATASET, _METHOD, Column("Splits"), *(Column(HEADINGS[metric]) for metric in metrics)],
+        rows,
+        f"Each method less {reference}, on the splits where both had the same test rows: mean ± "
+        f"standard error. Except for PICP, a positive difference favours {reference}. "
+        "Bold: a paired t-test at 5% tells it from zero.",
+    )
+
+
+def tally_table(runs: Sequence[Run], reference: str) -> Table:
+    """On how many datasets the reference is clearly ahead of each method, level, or behind."""
+    metrics = [metric for metric in _metrics(runs) if metric != "point_outside"]
+    pairs, rows = pairs_with(runs, reference), []
+    for label in dict.fromkeys(run.label for run, _ in pairs):
+        own, row = [pair for pair in pairs if pair[0].label == label], [Cell(label)]
+        for metric in metrics:
+            found = [it for pair in own if (it := paired_difference(*pair, metric))]
+            lower = sum(it.is_clear and it.estimate[0] > 0 for it in found)
+            higher = sum(it.is_clear and it.estimate[0] < 0 for it in found)
+            level = len(found) - lower - higher
+            row.append(Cell(f"{lower} / {level} / {higher}" if found else MISSING))
+        rows.append(row)
+    return Table(
+        f"{reference} against each method",
+        [Column("Against", numeric=False), *(Column(HEADINGS[metric]) for metric in metrics)],
+        rows,
+        f"The datasets on which {reference}'s figure is clearly lower / not clearly different / "
+        "clearly higher, by a paired t-test over splits at 5%. Except for PICP, lower is better.",
+    )

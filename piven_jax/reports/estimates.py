@@ -1,0 +1,122 @@
+"""Means with standard errors: of paired differences, and as the cells of a table."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from piven_jax.reports.paper import Estimate
+from piven_jax.reports.runs import Run
+from piven_jax.reports.tables import MISSING, Cell, Column, Table
+
+HEADINGS = {
+    "picp": "PICP",
+    "mpiw": "MPIW",
+    "interval_score": "Interval score",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "rmse_to_mean": "RMSE to the true mean",
+    "point_outside": "Point outside",
+}
+_SHARES = ("picp", "point_outside")
+_SIGNIFICANCE = 0.05
+
+
+class Difference(NamedTuple):
+    """One run's metric less another's, split by split."""
+
+    estimate: Estimate
+    other_mean: float
+    num_splits: int
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether a two-sided paired t-test at 5% tells it from zero."""
+        mean, stderr = self.estimate
+        t = special.stdtrit(self.num_splits - 1, 1 - _SIGNIFICANCE / 2)
+        return stderr is not None and bool(abs(mean) > t * stderr)
+
+    @property
+    def percent(self) -> Estimate:
+        """As a share of the other run's mean."""
+        (mean, stderr), scale = self.estimate, 100 / (self.other_mean or math.nan)
+        return mean * scale, None if stderr is None else stderr * scale
+
+
+def mean_and_stderr(values: Sequence[float] | np.ndarray) -> Estimate:
+    """One value has no standard error."""
+    stderr = float(np.std(values, ddof=1)) / len(values) ** 0.5 if len(values) > 1 else None
+    return float(np.mean(values)), stderr
+
+
+def paired_difference(run: Run, other: Run, metric: str) -> Difference | None:
+    """`run` less `other` on the splits that they share; None if there are none."""
+    pairs = [(run.splits[split], other.splits[split]) for split in run.shared_splits(other)]
+    values = [(a[metric], b[metric]) for a, b in pairs if metric in a and metric in b]
+    if not values:
+        return None
+    own, others = np.transpose(values)
+    return Difference(mean_and_stderr(own - others), float(others.mean()), len(values))
+
+
+def written(
+    estimate: Estimate, *, digits: int = 3, decimals: int | None = None, sign: str = ""
+) -> str:
+    """Text such as 1.02 ± 0.01, with `digits` significant digits unless `decimals` are given."""
+    mean, stderr = estimate
+    size = max(abs(mean), stderr or 0)
+    if not math.isfinite(size):
+        return MISSING
+    if decimals is None:
+        decimals = max(0, digits - 1 - math.floor(math.log10(size or 1)))
+    form = f".{decimals}f" if decimals < 8 and size < 1e9 else f".{digits - 1}e"
+    text = f"{mean:{sign}{form}}" + ("" if stderr is None else f" ± {stderr:{form}}")
+    return text.replace("-", "−")
+
+
+def under_covers(run: Run) -> bool:
+    """Whether coverage is short of its aim by more than chance, by a one-sided t-test at 5%."""
+    mean, stderr = run.summary.get("picp", (1.0, None))
+    t = special.stdtrit(len(run.splits) - 1, 1 - _SIGNIFICANCE)
+    return stderr is not None and bool(mean + t * stderr < 1 - run.alpha)
+
+
+def metric_cell(run: Run | None, metric: str, rivals: Sequence[Run] = ()) -> Cell:
+    """A run's figure with the paper's aside. It is bold if no rival's is lower.
+
+    A width is never bold: an interval can be narrowed by letting it miss.
+    """
+    if run is None or metric not in run.summary:
+        return Cell(MISSING)
+    means = [rival.summary[metric][0] for rival in rivals if metric in rival.summary]
+    ranked = metric not in (*_SHARES, "mpiw") and len(means) > 1
+    return Cell(
+        written(run.summary[metric], decimals=3 if metric in _SHARES else None),
+        aside=written(run.paper[metric], decimals=2) if metric in run.paper else "",
+        bold=ranked and run.summary[metric][0] == min(means),
+        warning=metric == "picp" and under_covers(run),
+    )
+
+
+def stored_table(stored: Mapping[str, Any]) -> Table:
+    """One of the "tables" of a `results.json`: a title, a caption, and rows of values by name."""
+    rows = stored["rows"]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    columns = [
+        Column(
+            HEADINGS.get(name, name),
+            numeric=not any(isinstance(row.get(name), str) for row in rows),
+        )
+        for name in names
+    ]
+    cells = [[Cell(_stored_text(row.get(name), name)) for name in names] for row in rows]
+    return Table(str(stored["title"]), columns, cells, str(stored.get("caption", "")))
+
+
+def _stored_text(value: Any, name: str) -> str:
+    mean, stderr = (value["mean"], value["stderr"]) if isinstance(value, Mapping) else (value, None)
+    if isinstance(mean, float):
+        return written((mean, stderr), decimals=3 if name in _SHARES else None)
+    return MISSING if mean is None else str(mean)

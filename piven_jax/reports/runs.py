@@ -1,0 +1,187 @@
+"""A finished run as reports see it: its scores, its name in a table, and its rivals."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from piven_jax.errors import UserError
+from piven_jax.reports import paper
+from piven_jax.reports.paper import Estimate
+
+Key = TypeVar("Key", bound=Hashable)
+
+# In the order of a table's rows.
+METHOD_LABELS = {
+    "piven": "PIVEN",
+    "qd": "QD",
+    "qd_plus": "QD+",
+    "deep_ensemble": "DE",
+    "poo": "POO",
+    "moi": "MOI",
+    "point": "Point only",
+    "quantile": "Quantile",
+    "forest_trees": "Per-tree forest",
+    "quantile_forest": "Quantile forest",
+    "auto": "Auto",
+}
+DE_ONE, QD_PLUS_MARGIN = "DE-One", "QD+ (margin)"
+_MARGINS = {"standard_deviation": "Eq. 10", "none": "no margin"}
+_MOST_NAMED_SETTINGS = 3
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Run:
+    """One workdir.
+
+    Attributes:
+      label: the method, with whatever sets this run apart from others of that method.
+      summary: empty for a workdir that only gathers other runs, or has no one method.
+      splits: each metric, by the number of the split.
+      swept: the setting and its value, for one run of a sweep.
+    """
+
+    folder: Path
+    config: Mapping[str, Any]
+    results: Mapping[str, Any]
+    experiment: str
+    dataset: str
+    method: str
+    label: str
+    alpha: float
+    summary: Mapping[str, Estimate]
+    splits: Mapping[int, Mapping[str, float]]
+    swept: tuple[str, float] | None
+
+    @classmethod
+    def parse(cls, folder: Path, config: Mapping[str, Any], results: Mapping[str, Any]) -> "Run":
+        """From the contents of `config.json` and `results.json`."""
+        about = {**config, **results}
+        try:
+            summary = {
+                metric: (float(it["mean"]), None if it["stderr"] is None else float(it["stderr"]))
+                for metric, it in (results.get("summary") or {}).items()
+                if it["mean"] is not None
+            }
+            splits = {
+                int(split["split"]): {m: float(split[m]) for m in summary if split[m] is not None}
+                for split in (results.get("splits", ()) if summary else ())
+            }
+            return cls(
+                folder,
+                config,
+                results,
+                experiment=str(results["experiment"]),
+                dataset=str(about.get("dataset", "")),
+                method=str(about.get("method", "")),
+                label=_label(about),
+                alpha=float(about["alpha"]),
+                summary=summary,
+                splits=splits,
+                swept=(str(about["setting"]), float(about["value"])) if "value" in about else None,
+            )
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise UserError(
+                f"{folder / 'results.json'} is damaged ({error!r}). Delete it and run again."
+            ) from error
+
+    @property
+    def paper(self) -> Mapping[str, Estimate]:
+        """The paper's figures for this run's table, method and alpha; often none."""
+        if self.experiment == "images":
+            return paper.paper_image_row(self.dataset, self.method, alpha=self.alpha) or {}
+        aggregation = self.config.get("aggregation")
+        if self.experiment != "tabular" or aggregation in _MARGINS:
+            return {}
+        method = paper.QD_PLUS_REPORTED if aggregation == "snm" else self.method
+        members = self.config.get("num_members", 0)
+        row = paper.paper_row(self.dataset, method, members, alpha=self.alpha) or {}
+        # The errors reported for QD+ are in other units than every other column's.
+        return {"mpiw": row["mpiw"]} if row and aggregation == "snm" else row
+
+    @functools.cached_property
+    def predictions(self) -> np.ndarray:
+        """`predictions.csv` as records; none if that file is absent."""
+        path = self.folder / "predictions.csv"
+        columns = [(name, float) for name in ("split", "row", "target", "lower", "point", "upper")]
+        if not path.exists():
+            return np.empty(0, columns)
+        try:
+            return np.loadtxt(path, columns, delimiter=",", skiprows=1, usecols=range(6), ndmin=1)
+        except ValueError as error:
+            raise UserError(f"Cannot read {path}: {error} Restore it, or run again.") from error
+
+    def shared_splits(self, other: "Run") -> list[int]:
+        """The splits that both runs have, less any whose test rows are known to differ."""
+        shared = [split for split in self.splits if split in other.splits]
+        if not (len(self.predictions) and len(other.predictions)):
+            return shared
+        return [s for s in shared if np.array_equal(self._tested(s), other._tested(s))]
+
+    def _tested(self, split: int) -> np.ndarray:
+        rows = self.predictions[self.predictions["split"] == split]
+        return np.float32([rows["row"], rows["target"]])[:, np.argsort(rows["row"])]
+
+
+def _label(about: Mapping[str, Any]) -> str:
+    method, members = str(about.get("method", "")), about.get("num_members")
+    label, aggregation = METHOD_LABELS.get(method, method), about.get("aggregation")
+    if (method, aggregation) == ("qd_plus", "standard_error"):
+        label = QD_PLUS_MARGIN
+    elif aggregation in _MARGINS:
+        label += f" ({_MARGINS[aggregation]})"
+    if about["experiment"] != "tabular" or members in (None, paper.NUM_MEMBERS):
+        return label
+    return DE_ONE if (label, members) == ("DE", 1) else f"{label}, M={members}"
+
+
+def grouped(runs: Iterable[Run], key: Callable[[Run], Key]) -> dict[Key, list[Run]]:
+    """The runs by `key`, in their own order."""
+    groups: dict[Key, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(key(run), []).append(run)
+    return groups
+
+
+def in_table_order(runs: Iterable[Run]) -> list[Run]:
+    """By dataset, then swept value, then method."""
+    ranks = {method: rank for rank, method in enumerate(METHOD_LABELS)}
+    return sorted(
+        runs,
+        key=lambda r: (r.dataset, r.swept or ("", 0), ranks.get(r.method, len(ranks)), r.label),
+    )
+
+
+def changed_settings(config: Mapping[str, Any], usual: Any, prefix: str = "") -> Iterator[str]:
+    """Each setting that differs from `usual`, as name=value. Library versions do not count."""
+    usual = usual if isinstance(usual, Mapping) else {}
+    for name, value in config.items():
+        if name in ("versions", "format_version"):
+            continue
+        if isinstance(value, Mapping):
+            yield from changed_settings(value, usual.get(name), f"{prefix}{name}.")
+        elif value != usual.get(name):
+            yield f"{prefix}{name}={json.dumps(value, ensure_ascii=False)}"
+
+
+def told_apart(runs: Sequence[Run]) -> list[Run]:
+    """Where runs would share a cell, labels the later ones by how they differ from the first."""
+    labelled = []
+    places = grouped(
+        runs, lambda run: (run.experiment, run.dataset, run.alpha, run.swept, run.label)
+    )
+    for first, *others in places.values():
+        labelled.append(first)
+        taken = set()
+        for run in others:
+            changes = list(changed_settings(run.config, first.config))
+            named = ", ".join(changes)
+            if not 0 < len(changes) <= _MOST_NAMED_SETTINGS or named in taken:
+                named = str(run.folder)
+            taken.add(named)
+            labelled.append(dataclasses.replace(run, label=f"{run.label} ({named})"))
+    return labelled

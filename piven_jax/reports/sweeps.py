@@ -1,0 +1,78 @@
+"""The tables of a sweep: datasets down, values across."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from piven_jax.reports.comparisons import pairs_with, scores_table
+from piven_jax.reports.estimates import HEADINGS, paired_difference, under_covers, written
+from piven_jax.reports.paper import paper_width_gain
+from piven_jax.reports.runs import Run
+from piven_jax.reports.tables import MISSING, Cell, Column, Table, slug
+
+# By dataset, then value: a rival's run and the reference's.
+Grid = dict[str, dict[float, tuple[Run, Run]]]
+
+
+def sweep_tables(runs: Sequence[Run], setting: str, reference: str) -> dict[str, Table]:
+    """The reference's gains over each other method (the paper's Table 3), then every score."""
+    grids: dict[str, Grid] = {}
+    for run, own in pairs_with(runs, reference):
+        if run.swept and "picp" in run.summary and "picp" in own.summary:
+            grids.setdefault(run.label, {}).setdefault(run.dataset, {})[run.swept[1]] = run, own
+    tables = {}
+    for rival, grid in grids.items():
+        values = sorted({value for pairs in grid.values() for value in pairs})
+        columns = [Column("Dataset", numeric=False), *(Column(f"{v:g}", setting) for v in values)]
+        name = slug(rival)
+        for metric in ("mpiw", "interval_score", "rmse"):
+            as_paper = (setting, metric, reference, rival) == ("alpha", "mpiw", "PIVEN", "QD")
+            tables[f"{name}-{metric.replace('_', '-')}"] = Table(
+                "Table 3: " * as_paper + f"{HEADINGS[metric]}, {reference}'s gain over {rival}",
+                columns,
+                _gains(grid, values, metric, as_paper),
+                f"{HEADINGS[metric]}: how much lower {reference}'s is than {rival}'s, in per cent, "
+                "± the standard error of the paired difference. Bold: clear by a t-test at 5%."
+                + " The second figure is the paper's."
+                * as_paper,
+            )
+        tables[f"{name}-picp"] = Table(
+            f"PICP of {reference} and {rival}",
+            columns,
+            [[Cell(it), *(_coverage(grid[it].get(value)) for value in values)] for it in grid],
+            f"PICP of {reference}, then of {rival}. † {reference}'s is clearly short of its aim.",
+        )
+    return tables | {"scores": scores_table(runs, f"Scores at each {setting}")}
+
+
+def _coverage(pair: tuple[Run, Run] | None) -> Cell:
+    if pair is None:
+        return Cell(MISSING)
+    rival, own = (f"{run.summary['picp'][0]:.3f}" for run in pair)
+    return Cell(own, aside=rival, warning=under_covers(pair[1]))
+
+
+def _gains(grid: Grid, values: Sequence[float], metric: str, as_paper: bool) -> list[list[Cell]]:
+    rows, gains, papers = [], [], []
+    for dataset, pairs in grid.items():
+        found = [paired_difference(*pairs[v][::-1], metric) if v in pairs else None for v in values]
+        gains.append([-it.percent[0] if it else np.nan for it in found])
+        theirs = [paper_width_gain(dataset, value) if as_paper else None for value in values]
+        papers.append([np.nan if gain is None else gain for gain in theirs])
+        cells = [
+            Cell(
+                written((-it.percent[0], it.percent[1]), decimals=1) if it else MISSING,
+                aside="" if gain is None else written((gain, None), decimals=0),
+                bold=it is not None and it.is_clear,
+            )
+            for it, gain in zip(found, theirs, strict=True)
+        ]
+        rows.append([Cell(dataset), *cells])
+    if len(grid) > 1:
+        # A column with a gap gets no mean, which would be over other datasets than its neighbours'.
+        means = [
+            Cell(written((ours, None), decimals=1), "" if np.isnan(theirs) else f"{theirs:.1f}")
+            for ours, theirs in zip(np.mean(gains, axis=0), np.mean(papers, axis=0), strict=True)
+        ]
+        rows.append([Cell("mean"), *means])
+    return rows
