@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from piven_jax import aggregation, conformal, losses, metrics
     from piven_jax.ensemble import Ensemble, Recipe, Task, fit_ensemble, fit_ensembles
     from piven_jax.errors import UserError
-    from piven_jax.estimators import PivenRegressor
+    from piven_jax.estimators import PivenRegressor, interval_scorer
     from piven_jax.forests import fit_forest
     from piven_jax.intervals import Interval
     from piven_jax.losses import piven_loss
@@ -30,6 +30,7 @@ _HOMES = {
     "PivenRegressor": "estimators",
     "UserError": "errors",
     "fit_forest": "forests",
+    "interval_scorer": "estimators",
     "piven_loss": "losses",
     "use_all_cores": "sharding",
 }
@@ -47,6 +48,7 @@ __all__ = [
     "fit_ensemble",
     "fit_ensembles",
     "fit_forest",
+    "interval_scorer",
     "losses",
     "metrics",
     "piven_loss",
