@@ -1,7 +1,8 @@
 """The error for a user's mistake, and the checks that several layers share."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class UserError(ValueError):
@@ -18,6 +19,17 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> UserError:
     hint = f"Did you mean {near[0]!r}? " if near else ""
     listed = ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
     return UserError(f"Unknown {kind} {name!r}. {hint}Choose from: {listed}.")
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turns a failed import inside the block into the advice to install that extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"This needs {error.name}, of the {extra} extra: pip install 'piven-jax[{extra}]'"
+        ) from error
 
 
 def check_alpha(alpha: float) -> None:

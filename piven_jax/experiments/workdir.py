@@ -42,7 +42,7 @@ def read_results(workdir: Path) -> dict[str, Any]:
     return _read_versioned(workdir / "results.json")
 
 
-def _check(workdir: Path, settings: Mapping[str, Any], may_change: Collection[str]) -> bool:
+def check_fits(workdir: Path, settings: Mapping[str, Any], may_change: Collection[str]) -> bool:
     """Refuses a folder of other work. Returns whether it holds this very run, finished."""
     if not (workdir / "config.json").exists():
         if workdir.is_dir() and any(not path.name.startswith(".") for path in workdir.iterdir()):
@@ -91,12 +91,12 @@ def claim(
     distributed.check_alike(zlib.crc32(json.dumps(to_json(settings), sort_keys=True).encode()) >> 1)
     if workdir.exists() and not workdir.is_dir():
         raise UserError(f"{workdir} is a file. Name a folder as --workdir.")
-    finished = _check(workdir, settings, may_change)
+    finished = check_fits(workdir, settings, may_change)
     if not distributed.is_writer():
         yield bool(distributed.from_writer(finished))
         return
     with _locked(workdir):
-        finished = _check(workdir, settings, may_change)
+        finished = check_fits(workdir, settings, may_change)
         if not finished:
             versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
             versions["python"] = platform.python_version()

@@ -1,0 +1,51 @@
+"""Trains an ensemble of convolutional networks on images. The same command again resumes.
+
+  piven images --config=images:hc18 --workdir=runs/first               # minutes on a CPU
+  piven images --config=images:hc18 --methods=piven,qd --workdir=runs  # runs/hc18/METHOD
+  piven images --config=images:folder --config.data.labels=labels.csv --workdir=runs/mine
+  piven predict --model=runs/mine --data=new_images --out=predictions.csv
+
+Configs: hc18, folder, and the paper's imdb and bone_age, which want a GPU.
+Methods: piven, qd, qd_plus, deep_ensemble, poo, moi, point, quantile, or module:name.
+Fields: method, alpha, seed, num_members, num_splits, epochs, batch_size, learning_rate,
+weight_decay, clip_norm, bound_bias, aggregation, and NAME under loss, schedule, data, network and
+augmentation. More epochs or splits extend a finished run.
+
+The flags from --separator to --header_line say how to read the labels of images:folder.
+"""
+
+from pathlib import Path
+
+from absl import flags
+from ml_collections import ConfigDict
+
+from piven_jax.errors import needs_extra
+from piven_jax.launch.command import run_experiment
+from piven_jax.launch.table_flags import define_table_flags, read_options
+
+
+def _run(config: ConfigDict, workdir: Path) -> None:
+    with needs_extra("images"):
+        from piven_jax.experiments import images
+
+    images.run(
+        config,
+        workdir,
+        flags.FLAGS.methods,
+        checkpoint_steps=flags.FLAGS.checkpoint_steps,
+        checkpoint_minutes=flags.FLAGS.checkpoint_minutes,
+        options=read_options(),
+    )
+
+
+def main() -> None:
+    """The binary."""
+    flags.DEFINE_list("methods", None, "Several methods, each in WORKDIR/DATASET/METHOD.")
+    flags.DEFINE_float("checkpoint_minutes", 5.0, "Save every so many minutes; 0 for never.")
+    flags.DEFINE_integer("checkpoint_steps", 0, "Also save every so many steps.")
+    define_table_flags()
+    run_experiment(__doc__, _run, configs=("images",), default_config=None, several_processes=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""Batches through Grain, read ahead on other threads.
+
+A batch is a function of the seed and its step alone. The step is therefore the whole place in the
+data, and a run resumes on any number of processes.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import grain
+import numpy as np
+
+_READ_AHEAD = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
+
+
+class Source(NamedTuple):
+    """What a network takes in: images, or a frozen backbone's features of them.
+
+    Attributes:
+      read: (positions [k], views [k]) -> inputs [k, ...]. View 0 is the image as it is.
+      views: how many stored views each image has.
+    """
+
+    read: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    views: int = 1
+
+
+class Layout(NamedTuple):
+    """How a batch is divided.
+
+    Attributes:
+      size: its real examples.
+      padded: its length with the repeats that let every device have as many.
+      share: the part of the padded batch that this process reads.
+    """
+
+    size: int
+    padded: int
+    share: slice
+
+
+class HostBatch(NamedTuple):
+    """This process's share of the inputs, and the positions of all the batch's real examples."""
+
+    inputs: np.ndarray
+    positions: np.ndarray
+
+
+def training_batches(
+    source: Source, positions: np.ndarray, layout: Layout, *, seed: int
+) -> Callable[[int], HostBatch]:
+    """The batch of each step, from endless passes over `positions`, each reshuffled."""
+    stream = grain.MapDataset.source(positions.tolist()).shuffle(seed).repeat()
+
+    def batch(step: int) -> HostBatch:
+        chosen = np.array([stream[step * layout.size + place] for place in range(layout.size)])
+        views = np.random.default_rng([seed, step]).integers(source.views, size=layout.size)
+        return _read(source, chosen, views, layout)
+
+    return batch
+
+
+def evaluation_batches(
+    source: Source, positions: np.ndarray, layout: Layout
+) -> Callable[[int], HostBatch]:
+    """Consecutive batches of `positions`. The last may have fewer real examples."""
+
+    def batch(number: int) -> HostBatch:
+        chosen = positions[number * layout.size :][: layout.size]
+        return _read(source, chosen, np.zeros_like(chosen), layout)
+
+    return batch
+
+
+@contextlib.contextmanager
+def prefetched(batch: Callable[[int], HostBatch], numbers: range) -> Iterator[Iterator[HostBatch]]:
+    """The batches with these numbers, in order, a few of them read before they are asked for."""
+    dataset = grain.MapDataset.range(numbers.start, numbers.stop).map(batch)
+    with contextlib.closing(iter(dataset.to_iter_dataset(_READ_AHEAD))) as batches:
+        yield batches
+
+
+def _read(source: Source, positions: np.ndarray, views: np.ndarray, layout: Layout) -> HostBatch:
+    mine = (np.resize(values, layout.padded)[layout.share] for values in (positions, views))
+    return HostBatch(source.read(*mine), positions)

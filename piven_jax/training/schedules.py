@@ -1,0 +1,45 @@
+"""When the learning rate falls. It ignores the number of epochs, so a run can be extended."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from piven_jax.errors import UserError, check_at_least, unknown
+
+_KINDS = ("step", "plateau")
+
+
+class Rates(NamedTuple):
+    """By member: its learning rate, and the epochs that count towards the next fall."""
+
+    rate: np.ndarray
+    waited: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """The rate is multiplied by `factor` after so many `epochs`.
+
+    Attributes:
+      kind: "step" counts every epoch; "plateau" only those in a row with no new lowest
+        validation loss.
+    """
+
+    kind: str = "step"
+    epochs: int = 30
+    factor: float = 0.1
+
+    def __post_init__(self) -> None:
+        if self.kind not in _KINDS:
+            raise unknown("schedule.kind", self.kind, _KINDS)
+        check_at_least("schedule.epochs", self.epochs)
+        if not 0 < self.factor <= 1:
+            raise UserError(f"schedule.factor must be above 0 and at most 1, not {self.factor}.")
+
+    def after_epoch(self, rates: Rates, improved: np.ndarray) -> Rates:
+        """The next epoch's rates, given which members reached a new lowest validation loss."""
+        waited = np.where(improved & (self.kind == "plateau"), 0, rates.waited + 1)
+        falls = waited >= self.epochs
+        rate = np.where(falls, rates.rate * self.factor, rates.rate)
+        return Rates(rate, np.where(falls, 0, waited))
