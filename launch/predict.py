@@ -5,12 +5,15 @@
 
 Writes one row for each row read, in order: the id, group and target columns if present, then
 lower, point, upper, alpha and flags. Flags mark the rows to treat with care.
+
+With a workdir of `piven images` as --model, --data is a folder of images.
 """
 
 from pathlib import Path
 
 from absl import flags
 
+from piven_jax.errors import needs_extra
 from piven_jax.launch.command import run_command, start_jax
 from piven_jax.launch.table_flags import define_table_flags, read_options
 
@@ -18,25 +21,28 @@ from piven_jax.launch.table_flags import define_table_flags, read_options
 def _run() -> None:
     from piven_jax.experiments import predict
     from piven_jax.experiments.messages import say, tell
+    from piven_jax.experiments.workdir import read_config
 
     given = flags.FLAGS
     start_jax()
-    prediction = predict.run(
-        *(Path(path).expanduser() for path in (given.model, given.data, given.out)),
-        alpha=given.alpha,
-        max_width=given.max_width,
-        options=read_options(),
-        escape=given.escape,
-        overwrite=given.overwrite,
-        trust_method=given.trust_method,
-    )
+    model, data, out = (Path(path).expanduser() for path in (given.model, given.data, given.out))
+    names = ("alpha", "max_width", "escape", "overwrite", "trust_method")
+    choices = {name: given[name].value for name in names}
+    is_workdir = (model / "config.json").exists() and not (model / "model.json").exists()
+    if is_workdir and read_config(model).get("experiment") == "images":
+        with needs_extra("images"):
+            from piven_jax.experiments import image_predict
+
+        image_predict.run(model, data, out, **choices)
+        return
+    prediction = predict.run(model, data, out, options=read_options(), **choices)
     tell(prediction.notes)
     say(f"Wrote {given.out}: {predict.summary(prediction)}")
 
 
 def main() -> None:
     """The binary."""
-    flags.DEFINE_string("model", None, "A folder that piven fit or calibrate wrote.")
+    flags.DEFINE_string("model", None, "A folder that piven fit, calibrate or images wrote.")
     flags.DEFINE_string("data", None, "The new rows: CSV, text, Parquet or Excel.")
     flags.DEFINE_string("out", None, "A .csv, .tsv or .parquet file for the intervals.")
     flags.DEFINE_float("alpha", None, "The miss rate: 0.2 gives 80%. Default: the model's own.")

@@ -30,7 +30,8 @@ def _holds_predictions(path: Path) -> bool:
     return names[-len(_OWN_COLUMNS) :] == _OWN_COLUMNS
 
 
-def _check_out(out: Path, data: Path, overwrite: bool) -> None:
+def check_out(out: Path, data: Path, overwrite: bool) -> None:
+    """Refuses an `out` that cannot be written, or that holds anything but earlier predictions."""
     check_output(out)
     if not out.exists() or not out.stat().st_size:
         return
@@ -101,7 +102,7 @@ def run(
     Returns:
       The prediction, whose notes include those on the writing.
     """
-    _check_out(out, data, overwrite)
+    check_out(out, data, overwrite)
     model = saving.load_model(folder, trust_method=trust_method)
     prediction = model.predict(read_table(data, options), alpha, max_width)
     frame, notes = _with_carried_columns(model, prediction)

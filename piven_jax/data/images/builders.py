@@ -106,7 +106,7 @@ class LabelledImages(tfds.core.ShardBasedBuilder, skip_registration=True):
         """The resized image and the checksum of its pixels, or what is wrong with it."""
         assert entry.read is not None
         try:
-            image = pixels.decode(entry.read(), self._size)
+            image = pixels.read(entry.read, self._size)
         except pixels.UnreadableImageError as problem:
             return str(problem), 0
         return pixels.encode(image), zlib.crc32(image.tobytes())

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -13,6 +14,15 @@ MOST_PIXELS = 80_000_000
 
 class UnreadableImageError(Exception):
     """Says what is wrong with an image, in words that follow its name."""
+
+
+def read(opener: Callable[[], bytes], size: tuple[int, int]) -> np.ndarray:
+    """`decode` of what `opener` gives."""
+    try:
+        content = opener()
+    except OSError as error:
+        raise UnreadableImageError(f"cannot be opened ({error.strerror})") from error
+    return decode(content, size)
 
 
 def decode(content: bytes, size: tuple[int, int]) -> np.ndarray:
