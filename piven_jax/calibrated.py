@@ -3,13 +3,14 @@
 import dataclasses
 import hashlib
 import math
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from piven_jax import conformal, metrics
-from piven_jax.data.tables.cells import quote
+from piven_jax.data.tables.cells import GAP_WORDS, quote
 from piven_jax.data.tables.schema import Schema, join_flags
 from piven_jax.data.tables.table import Table
 from piven_jax.errors import UserError
@@ -197,6 +198,7 @@ class Model:
             return self.limits.apply(raw), fell_back
         groups = self.roles.groups(table)
         if groups is not None:
+            groups = _with_gaps_as_in(groups, self.calibration.group_scores)
             fell_back = self.calibration.falls_back(alpha, groups)
         return self.limits.apply(self.calibration.apply(raw, alpha, groups)), fell_back
 
@@ -235,6 +237,7 @@ class Model:
         if self.roles.target is not None and table.find(self.roles.target) is not None:
             targets = table.numbers(self.roles.target)
             flags["target_outside"] = ~metrics.captured(interval, targets) & ~np.isnan(targets)
+            notes += self._notes_on_training_rows(hash_rows(features, targets))
         flags = {name: rows for name, rows in flags.items() if rows.any()}
         return Prediction(table, interval, alpha, targets, flags, (*table.notes, *notes))
 
@@ -270,6 +273,15 @@ class Model:
         parts = parts_of(*self.roles.units(table, repeats), seed=self.predictor.learner.seed)
         return HeldOut(table, self.uncalibrated(table, features), targets, parts), warnings
 
+    def _notes_on_training_rows(self, hashes: np.ndarray) -> tuple[str, ...]:
+        trained = np.isin(hashes, self.seen.rows)
+        if trained.mean() <= 0.5 or self.seen.by_chance >= _COARSE:
+            return ()
+        return (
+            f"{trained.sum():,} of {len(trained):,} rows are identical to training rows, so they "
+            "are covered more often than new rows will be. The report has held-out figures.",
+        )
+
     def _new_rows(self, table: Table, hashes: np.ndarray) -> tuple[np.ndarray, list[str]]:
         trained = np.isin(hashes, self.seen.rows)
         if not trained.any():
@@ -289,6 +301,14 @@ class Model:
                 "Calibrate on rows that the model has not seen."
             )
         return ~trained, [f"{found}. They are left out, or the intervals would be too narrow."]
+
+
+def _with_gaps_as_in(groups: np.ndarray, known: Collection[str]) -> np.ndarray:
+    """A group that a file spells "NA" is a gap once pandas has read it, and the reverse."""
+    spellings = {"", *GAP_WORDS}
+    if len(found := spellings.intersection(known)) != 1:
+        return groups
+    return np.where(pd.Series(groups).isin(spellings), found.pop(), groups)
 
 
 def parts_of(units: np.ndarray, times: np.ndarray | None, seed: int) -> np.ndarray:

@@ -203,18 +203,24 @@ def test_no_subject_is_on_both_sides_and_time_runs_forwards(method, calibration)
     assert all(a.max() < b.min() for a, b in itertools.pairwise(periods))
 
 
+def on_patients(method, **fields):
+    """The model, and the mean error of its out-of-fold points."""
+    X, y = patients(0)
+    model, held_out = fitting.fit(fitting.prepare(as_table(X), y, plan(method, **fields)))
+    return model, np.abs(held_out.interval.point - y).mean()
+
+
 @each_kind
 def test_folds_by_subject_cover_new_subjects(method):
     X, y = (np.concatenate(parts) for parts in zip(*map(patients, (1, 2, 3)), strict=True))
-    estimator = cheap(method, subject="who").fit(*patients(0))
-    assert estimator.columns_["who"] == "not learned: the subject"
-    assert coverage(estimator.predict_interval(X), y) > 0.88
+    model, error = on_patients(method, roles=Roles(subject="who"))
+    assert model.schema.describe()["who"] == "not learned: the subject"
+    assert error > 0.65  # A subject's own effect alone is 0.8 on average.
+    assert coverage(model.predict(X).interval, y) > 0.88
 
 
-def test_folds_that_ignore_subjects_do_not_cover_new_subjects():
-    X, y = patients(1)
-    careless = cheap("forest_trees", drop="who").fit(*patients(0))
-    assert coverage(careless.predict_interval(X), y) < 0.8
+def test_folds_that_ignore_subjects_flatter_the_model():
+    assert on_patients("forest_trees", drop=["who"])[1] < 0.2
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -260,9 +266,10 @@ def test_a_huge_learning_rate_is_named(method):
         cheap(method, {"learning_rate": 1e6}).fit(*houses())
 
 
-def test_memory_is_linear_in_calibration_rows_and_queries():
+@pytest.mark.parametrize("method", ["auto", "piven"])  # auto predicts with two forests.
+def test_memory_is_linear_in_calibration_rows_and_queries(method):
     def peak(rows):
-        (X, y), estimator = houses(rows, seed=5), fitted("piven", roles=Roles(group="town"))
+        (X, y), estimator = houses(rows, seed=5), fitted(method, roles=Roles(group="town"))
         tracemalloc.start()
         interval = estimator.calibrate(X, y).predict_interval(X)
         most = tracemalloc.get_traced_memory()[1]

@@ -171,6 +171,23 @@ def test_the_baselines_match_their_known_widths_and_drift_shows_by_period():
     assert "some periods" in tips and "hardly better" in tips
 
 
+def test_coverage_that_ties_raise_is_explained():
+    x, y = np.random.default_rng(0).integers(3, size=(2, 1000))
+    ready = fitting.prepare(as_table(x[:, None]), y.astype(float), plan("quantile_forest"))
+    model, held_out = fitting.fit(ready)
+    tips = advice(model, held_out, assess(model, held_out))
+    assert f"because {np.mean(y != 1):.0%} of the targets lie exactly on a bound" in " ".join(tips)
+
+
+def test_predict_says_when_its_rows_were_trained_on(model, tmp_path):
+    def notes(frame):
+        return predict.run(model, csv(tmp_path / "rows.csv", frame), tmp_path / "out.csv").notes
+
+    mostly_old = pd.concat([sales()[:60], sales(40, 1)])
+    assert "60 of 100 rows are identical to training rows" in notes(mostly_old)[0]
+    assert notes(sales(100, 1)) == ()
+
+
 def test_predict_gives_every_row_whatever_columns_are_optional(model, tmp_path):
     new = sales(5, 1).assign(price=[1, None, 100, None, -5])
     predict.run(model, csv(tmp_path / "some.csv", new), out := tmp_path / "out.csv")
@@ -180,6 +197,21 @@ def test_predict_gives_every_row_whatever_columns_are_optional(model, tmp_path):
     bare = csv(tmp_path / "bare.csv", new[["town", "rooms", "sold", "area"]][:1])
     assert "no column 'ref'" in predict.run(model, bare, out).notes[0]
     pd.testing.assert_frame_equal(pd.read_csv(out).iloc[:, :3], first[BOUNDS][:1])
+
+
+@pytest.mark.parametrize("word", ["NA", "None"])
+def test_a_level_that_pandas_reads_as_a_gap_is_the_same_level_and_group(tmp_path, word):
+    frame = sales().assign(town=np.resize([word, "EU"], 200))
+    data = csv(tmp_path / "a.csv", frame.assign(price=frame.price + 20 * (frame.town == word)))
+    by_town = dataclasses.replace(FOREST, roles=Roles("price", group="town"))
+    by_pandas = pd.read_csv(data).drop(columns="price")
+    assert by_pandas.town.isna().sum() == 100
+    by_pandas.assign(price=frame.price).to_parquet(gaps := tmp_path / "gaps.parquet")
+    for source in (data, gaps):
+        fitted = fit.run(source, tmp_path / source.stem, by_town)
+        spelt, gap = fitted.predict(frame.drop(columns="price")), fitted.predict(by_pandas)
+        np.testing.assert_array_equal(gap.interval, spelt.interval)
+        assert gap.flags == spelt.flags == {}
 
 
 def test_a_users_column_does_not_clash_with_the_outputs(tmp_path):

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from piven_jax.data.tables import options as limits
+from piven_jax.data.tables import workbooks
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.reading import read_table
 from piven_jax.data.tables.table import as_table
@@ -313,6 +314,23 @@ def test_limits_stop_the_reading_early(read, monkeypatch, tmp_path):
     pd.DataFrame({"a": range(21)}).to_parquet(tmp_path / "t.parquet")
     with pytest.raises(UserError, match="more than 20 rows"):
         read_table(tmp_path / "t.parquet")
+
+
+def test_a_workbook_past_the_limits_is_refused_before_it_is_loaded(tmp_path, monkeypatch):
+    book, path = openpyxl.Workbook(), tmp_path / "t.xlsx"
+    for sheet in (book.active, book.create_sheet("R&D")):
+        for row in [["x", "y"], [1, 2], [3, 4]]:
+            sheet.append(row)
+        sheet["XFD1048576"].number_format = "0.00"  # Only formatted, which does no harm.
+    sheet["XFC1048576"] = "stray"  # Loading this sheet would take 500 GB.
+    book.save(path)
+    table = read_table(path)
+    assert list(table.numbers("y")) == [2, 4] and "--sheet picks another" in table.notes[0]
+    with pytest.raises(UserError, match=r"'R&D'.* 16,383 columns.* column XFC or row 1,048,576"):
+        read_table(path, ReadOptions(sheet="2"))
+    monkeypatch.setattr(workbooks, "MAX_UNPACKED_BYTES", 1000)
+    with pytest.raises(UserError, match=r"unpacks to .* Save the table as CSV"):
+        read_table(path)
 
 
 @given(

@@ -69,7 +69,8 @@ def test_it_says_how_each_column_is_treated(schema):
         "sold": "date from 2023-01-02 to 2024-02-02, learned as trend, weekday, time of year",
         "area": "number from 50 to 198.5",
         "rooms": "number from 0 to 4; 1 gap",
-        "town": "category with 3 levels ('birch', 'na', '7') and 2 rare, pooled",
+        "town": "category with 3 levels ('birch', 'na', '7') and 2 rare, pooled; "
+        "a gap counts as 'na'",
         "grade": "category with 3 levels ('0', '1', '2')",
         "garden": "category with 2 levels ('false', 'true')",
         "country": "not learned: constant",

@@ -97,11 +97,14 @@ def _weak_segments(model: Model, held_out: HeldOut, interval: Interval) -> list[
     hits, tested = metrics.captured(interval, targets), []
     for column in model.schema.columns:
         if isinstance(column, CategoryColumn) and column.name != model.roles.group:
-            codes = column.encode(table).features[0]
-            for code in range(len(column.levels)):
-                rows = codes == code
-                chance = bdtr(hits[rows].sum(), rows.sum(), 1 - model.alpha)
-                tested.append((chance, column, code))
+            codes, levels = column.encode(table).features[0], len(column.levels)
+            named = codes < levels  # Not a gap, nor the code that the rare levels share.
+            rows, covered = (
+                np.bincount(codes[among].astype(int), minlength=levels)
+                for among in (named, named & hits)
+            )
+            chances = bdtr(covered, rows, 1 - model.alpha)
+            tested += [(chance, column, code) for code, chance in enumerate(chances)]
     # Every level of every category is a chance to look short by luck, so they share one allowance.
     short = sorted((t for t in tested if t[0] < _FALSE_ALARMS / len(tested)), key=lambda t: t[0])
     segments = []
@@ -156,6 +159,12 @@ def advice(model: Model, held_out: HeldOut, assessment: Assessment) -> list[str]
         lines.append(
             "Coverage falls short in some periods, so it may on later rows too. "
             "Calibrate again on recent rows from time to time."
+        )
+    on_a_bound = (held_out.targets == assessment.interval[:2]).any(axis=0).mean()
+    if overall.coverage_low > 1 - model.alpha >= overall.coverage - on_a_bound:
+        lines.append(
+            f"Coverage is above the level because {on_a_bound:.0%} of the targets lie exactly on a "
+            "bound, as whole numbers do. Narrower intervals would lose them."
         )
     below_zero = np.mean(assessment.interval.lower < 0)
     if model.limits.low is None and held_out.targets.min() >= 0 and below_zero >= 0.01:

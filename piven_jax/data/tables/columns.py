@@ -81,12 +81,19 @@ class CategoryColumn:
         """Each feature's name, and whether it is categorical."""
         return {self.name: True}
 
+    @property
+    def gap_level(self) -> str | None:
+        """The commonest level such as "NA" or "None". Gaps join it, as pandas makes it a gap."""
+        rare = () if self.gaps else self.pooled  # Many gaps must not vanish among the rare levels.
+        return next((level for level in (*self.levels, *rare) if level in GAP_WORDS), None)
+
     def describe(self) -> str:
         """How the column is treated, in words."""
         shown = ", ".join(map(quote, self.levels[:4])) + (", ..." if len(self.levels) > 4 else "")
         pooled = f" and {len(self.pooled):,} rare, pooled" if self.pooled else ""
         count = len(self.levels)
-        return f"category with {count} level{'s' * (count > 1)} ({shown}){pooled}"
+        joined = f"; a gap counts as {quote(self.gap_level)}" if self.gap_level else ""
+        return f"category with {count} level{'s' * (count > 1)} ({shown}){pooled}{joined}"
 
     def encode(self, table: Table) -> Block:
         """The column's features and flags for the rows of `table`."""
@@ -95,10 +102,13 @@ class CategoryColumn:
         code_of |= {level: code for code, level in enumerate(self.levels)}
         if set(code_of) <= {"true", "false"}:
             code_of |= {word: code_of[same] for word, same in _TRUTHS.items() if same in code_of}
-        codes = np.array([code_of.get(label, np.nan) for label in labels], dtype=np.float64)
         # "NA" is a level if it was one in training, and otherwise a gap.
+        gap = code_of.get(self.gap_level or "", np.nan)
+        codes = np.array(
+            [code_of.get(label, gap if label in GAP_WORDS else np.nan) for label in labels], float
+        )
         unseen = np.isnan(codes) & np.array([label not in GAP_WORDS for label in labels], bool)
-        codes, unseen = spread(codes, places, np.nan), spread(unseen, places, False)
+        codes, unseen = spread(codes, places, gap), spread(unseen, places, False)
         return Block([codes], np.isnan(codes) & ~unseen, {"unseen_category": unseen})
 
 

@@ -7,6 +7,7 @@ from piven_jax.errors import UserError, check_at_least
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 2_000
 MAX_CELLS = 100_000_000
+MAX_UNPACKED_BYTES = 1_000_000_000  # Of a workbook: about 25 million cells.
 
 WHITESPACE = " "
 SEPARATOR_NAMES = {

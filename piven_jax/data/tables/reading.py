@@ -2,6 +2,8 @@
 
 import dataclasses
 import re
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +17,13 @@ from piven_jax.data.tables.delimited import read_delimited
 from piven_jax.data.tables.layout import TOP_ROWS, find_layout, without_totals
 from piven_jax.data.tables.options import ReadOptions, check_size
 from piven_jax.data.tables.table import Table, column_names, from_frame, list_names
+from piven_jax.data.tables.workbooks import check_sheet_span, check_unpacked_size
 from piven_jax.errors import UserError
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _OTHER_SUFFIXES = (".json", ".jsonl", ".zip", ".npy", ".npz", ".pkl", ".feather", ".numbers")
+_UNREADABLE = (OSError, pa.ArrowException, calamine.CalamineError, zipfile.BadZipFile, zlib.error)
 
 
 def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
@@ -43,7 +47,7 @@ def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
         table = reader(path, options)
     except FileNotFoundError as error:
         raise UserError(f"There is no file {path}. Check the path.") from error
-    except (OSError, pa.ArrowException, calamine.CalamineError) as error:
+    except _UNREADABLE as error:
         reason = " ".join(str(error).split())[:200].rstrip(".")
         raise UserError(f"Cannot read {path}: {reason}. Check it, or save it again.") from error
     if not len(table):
@@ -73,10 +77,10 @@ def _read_parquet(path: Path, options: ReadOptions) -> Table:
 
 
 def _read_workbook(path: Path, options: ReadOptions) -> Table:
+    check_unpacked_size(path)
     with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as workbook:
         sheet, notes = _choose_sheet(workbook, path, options.sheet)
-        several = len(workbook.sheet_names) > 1
-        source = f"{path} (sheet {quote(sheet.name)})" if several else str(path)
+        source = _sheet_title(workbook, path, sheet.name)
         check_size(source, sheet.height - 1, sheet.width)
         first_row = sheet.start[0] + 1 if sheet.start else 1
         rows = [
@@ -96,6 +100,15 @@ def _read_workbook(path: Path, options: ReadOptions) -> Table:
     return Table(frame, source, options, notes + layout.notes, has_header=options.header)
 
 
+def _sheet_title(workbook: Any, path: Path, name: str) -> str:
+    return f"{path} (sheet {quote(name)})" if len(workbook.sheet_names) > 1 else str(path)
+
+
+def _load_sheet(workbook: Any, path: Path, name: str) -> Any:
+    check_sheet_span(path, name, _sheet_title(workbook, path, name))
+    return workbook.get_sheet_by_name(name)
+
+
 def _choose_sheet(workbook: Any, path: Path, wanted: str | None) -> tuple[Any, tuple[str, ...]]:
     names = workbook.sheet_names
     if wanted is not None:
@@ -103,25 +116,32 @@ def _choose_sheet(workbook: Any, path: Path, wanted: str | None) -> tuple[Any, t
         name = (by_place | {fold(name): name for name in names}).get(fold(str(wanted)))
         if name is None:
             raise UserError(f"{path} has no sheet {quote(wanted)}. It has {list_names(names)}.")
-        return workbook.get_sheet_by_name(name), ()
-    visible = (
-        workbook.get_sheet_by_name(sheet.name)
+        return _load_sheet(workbook, path, name), ()
+    visible = [
+        sheet.name
         for sheet in workbook.sheets_metadata
         if sheet.visible == calamine.SheetVisibleEnum.Visible
         and sheet.typ == calamine.SheetTypeEnum.WorkSheet
-    )
-    used = []
-    for sheet in visible:
-        used += [sheet] if sheet.height else []
-        if len(used) > 1 and any(map(_is_tabular, used)):
+    ]
+    chosen, used = None, 0
+    for name in visible:
+        found = chosen is not None and _is_tabular(chosen)
+        if found and used > 1:
             break
-    if not used:
+        try:
+            sheet = _load_sheet(workbook, path, name)
+        except UserError:
+            if not found:
+                raise
+            used += 1  # Too large, but it was looked at only to say that there is a choice.
+            continue
+        used += bool(sheet.height)
+        if sheet.height and not found and (chosen is None or _is_tabular(sheet)):
+            chosen = sheet
+    if chosen is None:
         raise UserError(f"{path} is empty. Give a table with a header and rows.")
-    used.sort(key=_is_tabular, reverse=True)
-    note = (
-        f"{path}: read sheet {quote(used[0].name)} of {list_names(names)}; --sheet picks another."
-    )
-    return used[0], (note,) if len(used) > 1 else ()
+    note = f"{path}: read sheet {quote(chosen.name)} of {list_names(names)}; --sheet picks another."
+    return chosen, (note,) if used > 1 else ()
 
 
 def _is_tabular(sheet: Any) -> bool:
