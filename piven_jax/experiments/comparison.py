@@ -8,6 +8,7 @@ import pandas as pd
 
 from piven_jax.experiments.split_runners import Outcome
 from piven_jax.files import write_text
+from piven_jax.reports.estimates import stored_table
 
 Outcomes = Mapping[str, Sequence[Outcome]]
 
@@ -38,22 +39,13 @@ def diverged_members(outcomes: Outcomes) -> list[dict[str, Any]]:
 
 def describe(results: Mapping[str, Any], workdir: Path, from_before: bool) -> str:
     """The results' "tables" for a terminal."""
-    parts = []
-    for table in results["tables"]:
-        cells = [{name: _cell(value) for name, value in row.items()} for row in table["rows"]]
-        text = pd.DataFrame(cells).fillna("").to_string(index=False) if cells else "None."
-        parts.append(f"{table['title']}\n{table['caption']}\n{text}")
+    parts = [stored_table(table).text() for table in results["tables"]]
     if results["diverged"]:
         named = ("{method} split {split} member {member}".format(**d) for d in results["diverged"])
         parts.append(f"Diverged and left out: {'; '.join(named)}.")
-    return "\n\n".join(
-        [*parts, f"{'Already finished in' if from_before else 'Written to'} {workdir}"]
-    )
+    return "\n\n".join([*parts, last_line(workdir, from_before)])
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return " ± ".join(_cell(value[key]) for key in ("mean", "stderr") if value[key] is not None)
-    if isinstance(value, float):
-        return f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
-    return "" if value is None else str(value)
+def last_line(workdir: Path, from_before: bool) -> str:
+    """Where the results are, and whether this command made them."""
+    return f"{'Already finished in' if from_before else 'Written to'} {workdir}"

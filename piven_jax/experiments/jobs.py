@@ -1,8 +1,9 @@
 """What `piven sweep` and `piven synthetic` share: ordinary runs, gathered in one workdir."""
 
 import contextlib
+import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,6 @@ from piven_jax.experiments.workdir import (
     write_predictions,
     write_results,
 )
-from piven_jax.reports.estimates import mean_and_stderr
 from piven_jax.reports.runs import Run
 
 # Without `full`, which keeps a run to a few minutes.
@@ -77,6 +77,22 @@ def gathered_settings(config: ConfigDict) -> dict[str, Any]:
     """The `config.json` of the workdir that gathers the runs. Each run has its own, resolved."""
     fields = {name: value for name, value in config.to_dict().items() if name != "tuned"}
     return fields | {"loss": given(config.loss)}
+
+
+@contextlib.contextmanager
+def claim_gathering(
+    workdir: Path, experiment: str, settings: Mapping[str, Any], may_change: Collection[str]
+) -> Iterator[bool]:
+    """`claim`, for the workdir that holds the runs' own."""
+    with claim(workdir, experiment, settings, may_change) as finished:
+        try:
+            yield finished
+        except UserError:
+            # The empty folders of runs that were refused would block the corrected command.
+            for folder in [path for path in workdir.iterdir() if path.is_dir()]:
+                if all(path.is_dir() or path.name == ".lock" for path in folder.rglob("*")):
+                    shutil.rmtree(folder)
+            raise
 
 
 def draws_of(settings: Mapping[str, Any]) -> synthetic.Draws:
@@ -145,19 +161,16 @@ def _score(job: Job, data: _Data, ensembles: Sequence[Ensemble]) -> dict[str, An
         score_split(interval, data.targets[test], **units, has_bounds=job.neural.method.has_bounds)
         for interval, test in zip(intervals, tests, strict=True)
     ]
-    summary = summarise(scores)
     if data.means is not None:
         for score, interval, test in zip(scores, intervals, tests, strict=True):
             score["rmse_to_mean"] = float(metrics.rmse(interval, data.means[test]))
-        mean, stderr = mean_and_stderr([score["rmse_to_mean"] for score in scores])
-        summary["rmse_to_mean"] = {"mean": mean, "stderr": stderr}
     write_predictions(job.folder, tests, data.targets, intervals)
     write_history(job.folder, [ensemble.history for ensemble in ensembles])
     named = ("dataset", "method", "setting", "value", "num_members", "aggregation")
     return {
         **{name: job.settings[name] for name in named if name in job.settings},
         **units,
-        "summary": summary,
+        "summary": summarise(scores),
         "splits": [{"split": split, **score} for split, score in enumerate(scores)],
         "diverged": [
             {"split": split, "member": member}

@@ -8,7 +8,7 @@ from piven_jax import metrics
 from piven_jax.errors import UserError
 from piven_jax.intervals import Interval
 
-METRICS = ("picp", "mpiw", "interval_score", "rmse", "mae", "point_outside")
+METRICS = ("picp", "mpiw", "interval_score", "rmse", "mae", "point_outside", "rmse_to_mean")
 
 
 def score_split(

@@ -8,9 +8,18 @@ from ml_collections import ConfigDict
 
 from piven_jax.data import synthetic, uci
 from piven_jax.errors import UserError, unknown
-from piven_jax.experiments.jobs import Job, draws_of, gathered_settings, listed, plan, run_together
+from piven_jax.experiments.comparison import last_line
+from piven_jax.experiments.jobs import (
+    Job,
+    claim_gathering,
+    draws_of,
+    gathered_settings,
+    listed,
+    plan,
+    run_together,
+)
 from piven_jax.experiments.settings import given
-from piven_jax.experiments.workdir import claim, read_results, write_results
+from piven_jax.experiments.workdir import read_results, write_results
 from piven_jax.reports import comparison_plots
 from piven_jax.reports.paper import ALPHA
 from piven_jax.reports.runs import Run, grouped, in_table_order
@@ -31,13 +40,14 @@ def run(config: ConfigDict, workdir: Path | str) -> dict[str, Any]:
     values, datasets = _values(config, setting), _datasets(config)
     # Everything is checked before anything runs.
     programs = [
-        [_at_value(job, setting, value) for value in values]
+        [_at_value(job, setting, value, config.method) for value in values]
         for dataset in datasets
         for job in plan(config, dataset, workdir / dataset)
     ]
     resolved = {"setting": setting, "values": values, "datasets": datasets}
     settings = gathered_settings(config) | resolved
-    with claim(workdir, "sweep", settings, ("values", "datasets", "baselines")) as finished:
+    may_change = ("values", "datasets", "baselines")
+    with claim_gathering(workdir, "sweep", settings, may_change) as finished:
         runs = []
         for jobs in programs:
             runs += run_together("sweep", jobs)
@@ -49,7 +59,7 @@ def run(config: ConfigDict, workdir: Path | str) -> dict[str, Any]:
             write_results(workdir, "sweep", {"method": config.method} | resolved | results)
         for table in sweep_tables(runs, setting, reference).values():
             print(f"\n{table.text()}")
-        print(f"\n{'Already finished in' if finished else 'Written to'} {workdir}")
+        print(f"\n{last_line(workdir, finished)}")
         return read_results(workdir)
 
 
@@ -72,10 +82,15 @@ def _datasets(config: ConfigDict) -> list[str]:
     return list(dict.fromkeys(map(str, config.datasets)))
 
 
-def _at_value(job: Job, setting: str, value: float) -> Job:
-    usual = job.neural.settings
+def _at_value(job: Job, setting: str, value: float, method: str) -> Job:
+    usual, name = job.neural.settings, job.settings["method"]
+    if setting not in usual and name == method:
+        raise unknown(f"setting to sweep for {name},", setting, usual)
     if setting not in usual:
-        raise unknown(f"setting to sweep for {job.settings['method']},", setting, usual)
+        raise UserError(
+            f"The baseline {name} has no {setting} to sweep. Name others, or none: "
+            "--config.baselines="
+        )
     numbers = job.neural.method.resolve(usual["alpha"], usual | {setting: value})
     neural = job.neural._replace(settings=numbers)
     swept = {"alpha": numbers["alpha"], "setting": setting, "value": value}

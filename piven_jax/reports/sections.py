@@ -10,6 +10,7 @@ from piven_jax.errors import UserError
 from piven_jax.reports import comparisons, paper
 from piven_jax.reports.comparison_plots import methods_by_dataset
 from piven_jax.reports.estimates import stored_table
+from piven_jax.reports.image_plots import compare_runs
 from piven_jax.reports.runs import Run, changed_settings, grouped
 from piven_jax.reports.sweeps import sweep_tables
 from piven_jax.reports.tables import MISSING, Cell, Column, Table, slug
@@ -97,6 +98,13 @@ def _joint_plots(runs: Sequence[Run], reference: str) -> list[Plot]:
             methods_by_dataset(path := Path(folder, "methods.png"), runs, reference)
             caption = f"Coverage, and paired differences from {reference}, ± one standard error"
             return [Plot(caption, path.read_bytes())]
+        if runs[0].experiment == "images":
+            return [
+                Plot(f"{dataset}: {caption}", path.read_bytes())
+                for dataset, own in grouped(runs, lambda run: run.dataset).items()
+                if len(own) > 1
+                for caption, path in compare_runs(Path(folder), {r.label: r.folder for r in own})
+            ]
     return []
 
 

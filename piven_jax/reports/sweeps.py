@@ -12,6 +12,7 @@ from piven_jax.reports.tables import MISSING, Cell, Column, Table, slug
 
 # By dataset, then value: a rival's run and the reference's.
 Grid = dict[str, dict[float, tuple[Run, Run]]]
+_DATASET = Column("Dataset", numeric=False)
 
 
 def sweep_tables(runs: Sequence[Run], setting: str, reference: str) -> dict[str, Table]:
@@ -23,22 +24,33 @@ def sweep_tables(runs: Sequence[Run], setting: str, reference: str) -> dict[str,
     tables = {}
     for rival, grid in grids.items():
         values = sorted({value for pairs in grid.values() for value in pairs})
-        columns = [Column("Dataset", numeric=False), *(Column(f"{v:g}", setting) for v in values)]
-        name = slug(rival)
-        for metric in ("mpiw", "interval_score", "rmse"):
-            as_paper = (setting, metric, reference, rival) == ("alpha", "mpiw", "PIVEN", "QD")
-            tables[f"{name}-{metric.replace('_', '-')}"] = Table(
-                "Table 3: " * as_paper + f"{HEADINGS[metric]}, {reference}'s gain over {rival}",
-                columns,
-                _gains(grid, values, metric, as_paper),
-                f"{HEADINGS[metric]}: how much lower {reference}'s is than {rival}'s, in per cent, "
-                "± the standard error of the paired difference. Bold: clear by a t-test at 5%."
-                + " The second figure is the paper's."
-                * as_paper,
-            )
+        columns = [Column(f"{value:g}", setting) for value in values]
+        name, as_paper = slug(rival), (setting, reference, rival) == ("alpha", "PIVEN", "QD")
+        caption = (
+            f"How much lower {reference}'s figure is than {rival}'s, in per cent, ± the standard "
+            "error of the paired difference. Bold: clear by a t-test at 5%."
+        )
+        widths = _gains(grid, values, "mpiw", as_paper)
+        scores = _gains(grid, values, "interval_score")
+        tables[f"{name}-width"] = Table(
+            "Table 3: " * as_paper + f"{reference}'s gain over {rival} in width and interval score",
+            [_DATASET, Column("Gain in", numeric=False), *columns],
+            [
+                [Cell(dataset), Cell(HEADINGS[metric]), *gains[dataset]]
+                for dataset in widths
+                for metric, gains in (("mpiw", widths), ("interval_score", scores))
+            ],
+            caption + " The second figure is the paper's." * as_paper,
+        )
+        tables[f"{name}-rmse"] = Table(
+            f"{reference}'s gain over {rival} in RMSE",
+            [_DATASET, *columns],
+            [[Cell(dataset), *cells] for dataset, cells in _gains(grid, values, "rmse").items()],
+            caption,
+        )
         tables[f"{name}-picp"] = Table(
             f"PICP of {reference} and {rival}",
-            columns,
+            [_DATASET, *columns],
             [[Cell(it), *(_coverage(grid[it].get(value)) for value in values)] for it in grid],
             f"PICP of {reference}, then of {rival}. † {reference}'s is clearly short of its aim.",
         )
@@ -52,14 +64,17 @@ def _coverage(pair: tuple[Run, Run] | None) -> Cell:
     return Cell(own, aside=rival, warning=under_covers(pair[1]))
 
 
-def _gains(grid: Grid, values: Sequence[float], metric: str, as_paper: bool) -> list[list[Cell]]:
-    rows, gains, papers = [], [], []
+def _gains(
+    grid: Grid, values: Sequence[float], metric: str, as_paper: bool = False
+) -> dict[str, list[Cell]]:
+    """A cell for each value, by dataset and then for their mean."""
+    rows, gains, papers = {}, [], []
     for dataset, pairs in grid.items():
         found = [paired_difference(*pairs[v][::-1], metric) if v in pairs else None for v in values]
         gains.append([-it.percent[0] if it else np.nan for it in found])
         theirs = [paper_width_gain(dataset, value) if as_paper else None for value in values]
         papers.append([np.nan if gain is None else gain for gain in theirs])
-        cells = [
+        rows[dataset] = [
             Cell(
                 written((-it.percent[0], it.percent[1]), decimals=1) if it else MISSING,
                 aside="" if gain is None else written((gain, None), decimals=0),
@@ -67,12 +82,10 @@ def _gains(grid: Grid, values: Sequence[float], metric: str, as_paper: bool) -> 
             )
             for it, gain in zip(found, theirs, strict=True)
         ]
-        rows.append([Cell(dataset), *cells])
     if len(grid) > 1:
         # A column with a gap gets no mean, which would be over other datasets than its neighbours'.
-        means = [
+        rows["mean"] = [
             Cell(written((ours, None), decimals=1), "" if np.isnan(theirs) else f"{theirs:.1f}")
             for ours, theirs in zip(np.mean(gains, axis=0), np.mean(papers, axis=0), strict=True)
         ]
-        rows.append([Cell("mean"), *means])
     return rows
