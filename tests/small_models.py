@@ -9,6 +9,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from piven_jax.auto import recipe
 from piven_jax.estimators import PivenRegressor
 from piven_jax.fitting import Plan
 from piven_jax.forests import FORESTS
@@ -25,6 +26,13 @@ def cheap(method, options=(), **parameters):
     small = {"hidden": (8,), "epochs": 100, "num_members": 2}
     small = {"num_trees": 100} if method in FORESTS else small
     return PivenRegressor(method, options=small | dict(options), **parameters)
+
+
+def shrink_auto(monkeypatch):
+    """Few trees, for the tests that push many rows through `auto`."""
+    usual = recipe.budget_for
+    few = {"num_trees": 20, "rows_a_tree": 2000, "boosting_rounds": 10}
+    monkeypatch.setattr(recipe, "budget_for", lambda *given: usual(*given)._replace(**few))
 
 
 def plan(method, options=(), **fields):

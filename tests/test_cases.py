@@ -12,7 +12,16 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from small_models import EACH_KIND, EVERY_METHOD, cheap, coverage, houses, plan, quietly
+from small_models import (
+    EACH_KIND,
+    EVERY_METHOD,
+    cheap,
+    coverage,
+    houses,
+    plan,
+    quietly,
+    shrink_auto,
+)
 
 from piven_jax import conformal, fitting
 from piven_jax.calibrated import Limits, Roles
@@ -266,18 +275,17 @@ def test_a_huge_learning_rate_is_named(method):
         cheap(method, {"learning_rate": 1e6}).fit(*houses())
 
 
+@pytest.mark.filterwarnings("ignore:.* trees are too few")
 @pytest.mark.parametrize("method", ["auto", "piven"])  # auto predicts with two forests.
-def test_memory_is_linear_in_calibration_rows_and_queries(method):
-    def peak(rows):
-        (X, y), estimator = houses(rows, seed=5), fitted(method, roles=Roles(group="town"))
-        tracemalloc.start()
-        interval = estimator.calibrate(X, y).predict_interval(X)
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert coverage(interval, y) == pytest.approx(0.95, abs=0.001)
-        return most
-
-    assert peak(150_000) < min(12 * peak(15_000), 150e6)
+def test_memory_is_linear_in_calibration_rows_and_queries(method, monkeypatch):
+    shrink_auto(monkeypatch)
+    estimator, (X, y) = cheap(method, group="town").fit(*houses()), houses(150_000, seed=5)
+    tracemalloc.start()
+    interval = estimator.calibrate(X, y).predict_interval(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert coverage(interval, y) == pytest.approx(0.95, abs=0.001)
+    assert peak < 2000 * len(X)  # A bit for each pair of rows would be 19,000 bytes a row.
 
 
 def test_every_method_loads_in_another_process_and_folder(tmp_path):

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from small_models import cheap, houses, plan
+from small_models import cheap, houses, plan, shrink_auto
 
 from piven_jax import PivenRegressor, fitting
 from piven_jax.calibrated import Roles
@@ -166,7 +166,8 @@ def test_the_baselines_match_their_known_widths_and_drift_shows_by_period():
     drifting, tips = assessed(
         np.where(X.day < 4000, noise, 3 * noise), drop=["day"], roles=Roles(time="day")
     )
-    assert [period.short for period in drifting.periods] == [False] * 4 + [True]
+    assert [period.scores.short for period in drifting.periods] == [False] * 4 + [True]
+    assert drifting.periods[-1][:2] == ("4000", "4999")
     assert drifting.evaluation.overall.coverage < 0.9  # No row is scored by its own margin.
     assert "some periods" in tips and "hardly better" in tips
 
@@ -212,6 +213,12 @@ def test_a_level_that_pandas_reads_as_a_gap_is_the_same_level_and_group(tmp_path
         spelt, gap = fitted.predict(frame.drop(columns="price")), fitted.predict(by_pandas)
         np.testing.assert_array_equal(gap.interval, spelt.interval)
         assert gap.flags == spelt.flags == {}
+
+
+def test_dates_that_a_spreadsheet_turned_into_day_numbers_are_named(model, tmp_path):
+    data = csv(tmp_path / "new.csv", sales(5).assign(sold=45352))
+    with pytest.raises(UserError, match=r"line 2, column 'sold': '45352' .* day number.* Format"):
+        predict.run(model, data, tmp_path / "out.csv")
 
 
 def test_a_users_column_does_not_clash_with_the_outputs(tmp_path):
@@ -264,10 +271,12 @@ def test_calibrate_leaves_the_first_model_and_takes_another_target_name(model, t
         ("abalone.csv", "column_9", {"header": False}, 4177),
     ],
 )
-def test_real_files_fit_and_predict(data_dir, tmp_path, capsys, name, target, options, rows):
+def test_real_files_fit_and_predict(
+    data_dir, tmp_path, capsys, monkeypatch, name, target, options, rows
+):
+    shrink_auto(monkeypatch)
     data, options = data_dir / "tables" / name, ReadOptions(**options)
-    small = plan("quantile_forest", {"num_trees": 20, "max_samples": 2000}, roles=Roles(target))
-    fit.run(data, tmp_path / "model", small, options=options)
+    fit.run(data, tmp_path / "model", plan("auto", roles=Roles(target)), options=options)
     leak = "'casual', 'registered' together give the target away" in capsys.readouterr().err
     assert leak == (name == "bike_hour.csv")
     figures = json.loads((tmp_path / "model/held_out.json").read_text())

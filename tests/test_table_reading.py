@@ -316,6 +316,13 @@ def test_limits_stop_the_reading_early(read, monkeypatch, tmp_path):
         read_table(tmp_path / "t.parquet")
 
 
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "xls", "parquet"])
+def test_an_empty_file_of_any_format_is_called_empty(tmp_path, suffix):
+    (path := tmp_path / f"t.{suffix}").touch()
+    with pytest.raises(UserError, match="is empty"):
+        read_table(path)
+
+
 def test_a_workbook_past_the_limits_is_refused_before_it_is_loaded(tmp_path, monkeypatch):
     book, path = openpyxl.Workbook(), tmp_path / "t.xlsx"
     for sheet in (book.active, book.create_sheet("R&D")):

@@ -55,7 +55,8 @@ def publish(
         held_out,
         assessment,
         source=source,
-        notes=[*tips, *notes],
+        tips=tips,
+        notes=notes,
         warnings=[*warnings, *doubts],
     )
     with saving.new_folder(folder, overwrite=overwrite) as partial:

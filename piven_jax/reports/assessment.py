@@ -30,6 +30,14 @@ class Segment(NamedTuple):
     scores: Scores
 
 
+class Period(NamedTuple):
+    """Consecutive rows, with their first and last times as the table writes them."""
+
+    first: str
+    last: str
+    scores: Scores
+
+
 class Assessment(NamedTuple):
     """The model's held-out figures.
 
@@ -46,7 +54,7 @@ class Assessment(NamedTuple):
     evaluation: Evaluation
     others: dict[str, Evaluation]
     pooled: Evaluation | None
-    periods: list[Scores]
+    periods: list[Period]
     weak: list[Segment]
 
     def to_json(self) -> dict[str, Any]:
@@ -55,7 +63,10 @@ class Assessment(NamedTuple):
             "format_version": FORMAT_VERSION,
             "model": self.evaluation.to_json(),
             "others": {name: other.overall._asdict() for name, other in self.others.items()},
-            "periods": [scores._asdict() for scores in self.periods],
+            "periods": [
+                {"first": first, "last": last, **scores._asdict()}
+                for first, last, scores in self.periods
+            ],
             "weak_segments": [
                 {"column": column, "level": level, **scores._asdict()}
                 for column, level, scores in self.weak
@@ -115,9 +126,23 @@ def _weak_segments(model: Model, held_out: HeldOut, interval: Interval) -> list[
     return segments
 
 
+def _periods(model: Model, held_out: HeldOut, interval: Interval) -> list[Period]:
+    table, column = held_out.table, model.roles.time
+    if column is None or table.find(column) is None:
+        return []
+    times, periods = table.times(column), []
+    scores = evaluate(interval, held_out.targets, alpha=model.alpha, groups=held_out.parts).by_group
+    for part in np.unique(held_out.parts):
+        rows = np.flatnonzero(held_out.parts == part)
+        ends = table.take(rows[[times[rows].argmin(), times[rows].argmax()]]).text(column)
+        first, last = (text.removesuffix(" 00:00:00") for text in ends)
+        periods.append(Period(first, last, scores[str(part)]))
+    return periods
+
+
 def assess(model: Model, held_out: HeldOut, before: Interval | None = None) -> Assessment:
     """Scores the model at its own alpha. `before` is an earlier calibration's intervals."""
-    table, raw, targets, parts = held_out
+    table, raw, targets, _ = held_out
     group = model.roles.group
     names = None if group is None else table.labels(group, as_written=True)
 
@@ -133,11 +158,7 @@ def assess(model: Model, held_out: HeldOut, before: Interval | None = None) -> A
     others = {} if before is None else {BEFORE: score(before)}
     others[CONSTANT_WIDTH] = score(_cross_calibrated(model, held_out, points))
     others[NO_MODEL] = score(_without_features(held_out, model.alpha))
-    periods = []
-    if model.roles.time is not None and table.find(model.roles.time) is not None:
-        by_part = score(interval, parts).by_group
-        periods = [by_part[name] for name in sorted(by_part, key=int)]
-    weak = _weak_segments(model, held_out, interval)
+    periods, weak = _periods(model, held_out, interval), _weak_segments(model, held_out, interval)
     return Assessment(interval, score(interval, names), others, pooled, periods, weak)
 
 
@@ -155,7 +176,7 @@ def advice(model: Model, held_out: HeldOut, assessment: Assessment) -> list[str]
             "The points are hardly better than the median of the targets: the model has found "
             "little in these columns."
         )
-    if any(period.short for period in assessment.periods):
+    if any(period.scores.short for period in assessment.periods):
         lines.append(
             "Coverage falls short in some periods, so it may on later rows too. "
             "Calibrate again on recent rows from time to time."

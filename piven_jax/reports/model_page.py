@@ -82,8 +82,10 @@ def as_text(assessment: Assessment) -> str:
 
 
 def _periods(assessment: Assessment) -> dict[str, Scores]:
-    count = len(assessment.periods)
-    return {f"{place} of {count}": part for place, part in enumerate(assessment.periods, 1)}
+    return {
+        f"{place}: {first}" + f" to {last}" * (last != first): scores
+        for place, (first, last, scores) in enumerate(assessment.periods, 1)
+    }
 
 
 def _draw_intervals(path: Path, interval: Interval, targets: np.ndarray) -> None:
@@ -127,6 +129,7 @@ def _figures(held_out: HeldOut, assessment: Assessment) -> dict[str, bytes]:
 def _breakdowns(model: Model, assessment: Assessment) -> list[dict[str, object]]:
     """Sets of rows whose coverage is drawn with its error bar."""
     evaluation, group = assessment.evaluation, model.roles.group
+    pooled = assessment.pooled.by_group if assessment.pooled else {}
     parts = [
         (
             "Segments that are covered too little",
@@ -139,7 +142,7 @@ def _breakdowns(model: Model, assessment: Assessment) -> list[dict[str, object]]
             f"By {group}, had one margin served them all",
             "What calibration by group changed.",
             "group",
-            assessment.pooled.by_group if assessment.pooled else {},
+            {} if pooled == evaluation.by_group else pooled,
         ),
         (f"By {model.roles.time}", "Consecutive periods.", "period", _periods(assessment)),
     ]
@@ -163,6 +166,7 @@ def model_page(
     assessment: Assessment | None,
     *,
     source: str,
+    tips: Sequence[str],
     notes: Sequence[str],
     warnings: Sequence[str],
 ) -> str:
@@ -198,6 +202,7 @@ def model_page(
         level=1 - model.alpha,
         source=source,
         promise=promise(model),
+        tips=tips,
         notes=notes,
         warnings=warnings,
         columns=columns_table(model.schema.describe()),

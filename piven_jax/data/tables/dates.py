@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from piven_jax.data.tables.cells import Cells, is_gap_word, spread
+from piven_jax.data.tables.cells import Cells, is_gap_word, matches, spread
 
 SECONDS_A_DAY = 86_400
 
@@ -22,6 +22,7 @@ _CLOCK = (
     r"(?i)^(?P<hour>\d\d?)(?P<mark>[:.]?)(?P<minute>[0-5]\d)(?:[:.]?(?P<second>[0-5]\d(?:\.\d+)?))?"
     r" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?$"
 )
+_DAY_NUMBER = r"[2-5]\d{4}(?:[.,]\d+)?"  # 1954 to 2064
 _UNAMBIGUOUS = (
     *("%Y %m %d", "%Y %m", "%m %Y"),
     *("%d %b %Y", "%b %d %Y", "%Y %b %d", "%b %Y", "%d %b %y"),
@@ -81,6 +82,13 @@ def check_dates(
 ) -> np.ndarray:
     """The days, once every cell is known to be a date or a gap."""
     if dates.strays.any():
+        if expected == "a date" and matches(cells.text, _DAY_NUMBER)[dates.strays].all():
+            raise cells.error(
+                dates.strays,
+                "looks like a spreadsheet's day number, not a date",
+                "Format the column as dates, and save it again.",
+                'Convert it with pandas.to_datetime(column, unit="D", origin="1899-12-30").',
+            )
         if dates.day_first is not None:
             expected += f" with the {'day' if dates.day_first else 'month'} first"
         elif expected == "a date":

@@ -41,6 +41,8 @@ def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
     except (LookupError, UnicodeError) as error:
         raise UserError(f"Unknown --encoding={options.encoding}. Try utf-8 or cp1252.") from error
     try:
+        if path.is_file() and not path.stat().st_size:
+            raise UserError(f"{path} is empty. Give a table with a header and rows.")
         if suffix in PARQUET_SUFFIXES:
             return _read_parquet(path, options)
         reader = _read_workbook if suffix in WORKBOOK_SUFFIXES else read_delimited
