@@ -34,7 +34,8 @@ def main():
                 grid, band.lower, band.upper, color=plots.BLUE, alpha=opacity, lw=0, label=label
             )
         axes.plot(grid, band.point, color=plots.BLUE, lw=1.6, label="point")
-        axes.plot(X[:600, 0], y[:600], ".", color="#222222", ms=2.2, label="600 of the new rows")
+        label = "600 of those 5,000 simulated rows"
+        axes.plot(X[:600, 0], y[:600], ".", color="#222222", ms=2.2, label=label)
         axes.set(xlabel="feature", ylabel="target", xlim=(0, 10))
         axes.legend(loc="upper left")
 
