@@ -1,7 +1,8 @@
 """The dense network of the resident trainer, as plain functions of one member's parameters.
 
 Rows are the last axis, [features, n]: the loss then reads each output as one contiguous vector,
-and the narrow matrix products run along their longest side.
+and the narrow matrix products run along their longest side. The derivatives written by hand here
+are the layers' alone: a loss always goes through autodiff.
 """
 
 import dataclasses
@@ -15,13 +16,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-ACTIVATIONS = {"relu": jax.nn.relu, "silu": jax.nn.silu, "tanh": jnp.tanh}
-
 Params = dict[str, jax.Array]
 
+_MOST_NARROW_INPUTS = 12
 _MOST_NARROW_OUTPUTS = 4
+_VECTOR_LANES = 8
 # A GPU's default precision is too coarse for the soft capture, which magnifies it 160 times.
 _product = functools.partial(jnp.matmul, precision="highest")
+
+
+@jax.custom_jvp
+def _relu(inputs: jax.Array) -> jax.Array:
+    return jnp.maximum(inputs, 0)
+
+
+@_relu.defjvp
+def _relu_tangent(primals: tuple, tangents: tuple) -> tuple:
+    # Read from the outputs, the slope needs the inputs neither stored nor worked out again.
+    outputs = jax.lax.optimization_barrier(_relu(*primals))
+    return outputs, jnp.where(outputs > 0, tangents[0], 0)
+
+
+ACTIVATIONS = {"relu": _relu, "silu": jax.nn.silu, "tanh": jnp.tanh}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,11 +82,18 @@ class DenseNetwork:
             (params[f"weights_{layer}"], params[f"biases_{layer}"])
             for layer in range(len(self.hidden) + 1)
         ]
+        # A loop over 104 rows is faster than one over 100, whose last four it takes one by one.
+        rows = inputs.shape[1]
+        inputs = jnp.pad(inputs, ((0, 0), (0, -rows % _VECTOR_LANES)))
         for layer in hidden:
-            inputs = ACTIVATIONS[self.activation](affine(*layer, inputs))
-        is_narrow = len(self.output_biases) <= _MOST_NARROW_OUTPUTS
-        outputs = (narrow_affine if is_narrow else affine)(*last, inputs)
-        return {name: outputs[row] for row, (name, _) in enumerate(self.output_biases)}
+            linear = affine_of_few if len(inputs) <= _MOST_NARROW_INPUTS else affine
+            inputs = ACTIVATIONS[self.activation](linear(*layer, inputs))
+        names = [name for name, _ in self.output_biases]
+        if len(names) <= _MOST_NARROW_OUTPUTS:
+            outputs = affine_to_few(*last, inputs, rows)
+        else:
+            outputs = list(affine(*last, inputs)[:, :rows])
+        return dict(zip(names, outputs, strict=True))
 
 
 def affine(weights: jax.Array, biases: jax.Array, inputs: jax.Array) -> jax.Array:
@@ -78,28 +101,45 @@ def affine(weights: jax.Array, biases: jax.Array, inputs: jax.Array) -> jax.Arra
     return _product(weights, inputs) + biases[:, None]
 
 
-@jax.custom_vjp
-def narrow_affine(weights: jax.Array, biases: jax.Array, inputs: jax.Array) -> jax.Array:
-    """`affine` for a few outputs, with a backward pass that takes them one by one.
+@jax.custom_jvp
+def affine_of_few(weights: jax.Array, biases: jax.Array, inputs: jax.Array) -> jax.Array:
+    """`affine` for a few inputs, element by element, so that it fuses with the activation."""
+    # Without the barrier XLA gathers the inputs again for every unit.
+    return sum(map(jnp.outer, weights.T, jax.lax.optimization_barrier(inputs)), biases[:, None])
+
+
+affine_of_few.defjvp(
+    lambda primals, tangents: (affine_of_few(*primals), jax.jvp(affine, primals, tangents)[1])
+)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
+def affine_to_few(
+    weights: jax.Array, biases: jax.Array, inputs: jax.Array, rows: int
+) -> list[jax.Array]:
+    """The first `rows` of each of `affine`'s few outputs. The backward pass takes them one by one.
 
     Autodiff's two products have one side of two or three, where a matrix kernel spends longer
     packing its operands than multiplying them.
     """
-    return affine(weights, biases, inputs)
+    outputs = affine(weights, biases, inputs)
+    return [outputs[place, :rows] for place in range(len(weights))]
 
 
-def _narrow_forward(weights: jax.Array, biases: jax.Array, inputs: jax.Array) -> tuple:
-    return affine(weights, biases, inputs), (weights, inputs)
+def _to_few_forward(weights: jax.Array, biases: jax.Array, inputs: jax.Array, rows: int) -> tuple:
+    return affine_to_few(weights, biases, inputs, rows), (weights, inputs)
 
 
-def _narrow_backward(saved: tuple, by_outputs: jax.Array) -> tuple:
+def _to_few_backward(rows: int, saved: tuple, by_outputs: list[jax.Array]) -> tuple:
     weights, inputs = saved
-    # Without the barrier XLA works out the loss's gradient again for every hidden unit.
+    # Without barriers XLA works out the loss's gradient element by element, and for every unit.
+    by_outputs = jax.lax.optimization_barrier(by_outputs)
+    by_outputs = [jnp.pad(by_output, (0, inputs.shape[1] - rows)) for by_output in by_outputs]
     by_outputs = jax.lax.optimization_barrier(by_outputs)
     by_weights = jnp.stack([_product(inputs, by_output) for by_output in by_outputs])
     # Element by element, this fuses with the activation's derivative.
     by_inputs = sum(map(jnp.outer, weights, by_outputs))
-    return by_weights, by_outputs.sum(axis=1), by_inputs
+    return by_weights, jnp.stack([by_output.sum() for by_output in by_outputs]), by_inputs
 
 
-narrow_affine.defvjp(_narrow_forward, _narrow_backward)
+affine_to_few.defvjp(_to_few_forward, _to_few_backward)

@@ -10,7 +10,7 @@ import jax
 
 # What one device works on at once. A CPU core is fastest while that stays near its own cache;
 # an accelerator has to be filled.
-_CPU_WORKING_BYTES = 2**21
+_CPU_WORKING_BYTES = 2**19
 _ACCELERATOR_WORKING_BYTES = 2**31
 # What a step costs whatever the block holds, as the working bytes that take as long.
 _STEP_OVERHEAD_BYTES = 2**16

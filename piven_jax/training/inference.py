@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-_MOST_ACTIVATIONS = 2**22
+# Larger chunks fall out of a CPU's cache, and take up to half as long again.
+_MOST_ACTIVATIONS = 2**20
 
 
 def in_chunks(
