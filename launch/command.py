@@ -3,6 +3,8 @@
 A binary defines its flags inside `main`, since absl's are global and would collide at import.
 """
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -51,6 +53,12 @@ def _parse_flags(arguments: list[str], required: Sequence[str], positional: bool
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"Warning: {message}", file=sys.stderr)
+
+
+def _collect_garbage_less() -> None:
+    """Searching the libraries' objects for cycles, mostly at exit, is a quarter of a short run."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
 
 
 def start_jax() -> None:
@@ -105,6 +113,7 @@ def run_command(
             logging.set_verbosity(logging.ERROR)
         main(*arguments)
 
+    _collect_garbage_less()
     warnings.showwarning = _show_warning
     try:
         app.run(call, flags_parser=parse)
