@@ -47,9 +47,10 @@ def test_the_widest_region_is_found_and_named():
     reach, targets = np.where(features[:, 1] < 70, 1.0, 5.0), np.full(100, 2.0)
     interval = Interval(-reach, reach, np.zeros(100))
     worse = interval._replace(point=-reach)
-    wide, narrow = study.widest_regions(features, ["a", "b"], targets, interval, worse)
-    assert list(wide.values()) == ["b > 69.5", 30, 2, 10, 1, 2, 7]
+    wide, narrow = study.widest_regions(features, ["a", "b"], targets, interval, worse, 0.1)
+    assert list(wide.values()) == ["b > 69.5", 30, 2, 10, 10, 1, 2, 7]
     assert (narrow["region"], narrow["picp"]) == ("b <= 69.5", 0)
+    assert narrow["interval_score"] == pytest.approx(2 + 2 / 0.1 * 1)
 
 
 def test_the_study_end_to_end(materials, tmp_path, capsys):

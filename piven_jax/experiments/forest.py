@@ -211,7 +211,7 @@ def _run(workdir: Path, settings: Mapping[str, Any], runner: Runner) -> dict[str
     interval = pooled[studied]
     correlation = study.width_error_correlation(interval, targets)
     outliers = study.furthest_outside(interval, targets, _OUTLIERS)
-    regions = study.widest_regions(data.features, data.names, targets, interval, from_half)
+    regions = study.widest_regions(data.features, data.names, targets, interval, from_half, alpha)
     shares = np.linspace(0, 0.9, 46)
     curves = {name: study.remaining_error(own, targets, shares) for name, own in shown.items()}
 

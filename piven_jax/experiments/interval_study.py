@@ -43,6 +43,7 @@ def widest_regions(
     targets: np.ndarray,
     interval: Interval,
     from_half: Interval,
+    alpha: float,
 ) -> list[dict[str, Any]]:
     """Regions of the features, found by a small tree that predicts width, the widest first.
 
@@ -59,6 +60,7 @@ def widest_regions(
             "rows": int(inside.sum()),
             "mean target": targets[inside].mean(),
             "mean width": metrics.mpiw(interval, inside),
+            "interval_score": metrics.interval_score(interval, targets, inside, alpha=alpha),
             "picp": metrics.picp(interval, targets, inside),
             "mae": metrics.mae(interval, targets, inside),
             "MAE from half the rows": metrics.mae(from_half, targets, inside),
