@@ -8,8 +8,8 @@ from scipy import stats
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from piven_jax import conformal, metrics
-from piven_jax.auto.blending import point_weights, side_weights
-from piven_jax.auto.boosting import copy_booster, predict_boosted
+from piven_jax.auto.blending import Blend, point_weights, side_weights
+from piven_jax.auto.boosting import copy_booster, join_boosters
 from piven_jax.auto.recipe import AutoModel, calibrated_intervals, fit_auto
 from piven_jax.auto.targets import fit_target_scale, natural_limits, tame
 from piven_jax.errors import UserError
@@ -104,12 +104,25 @@ def test_bad_input_is_named(options, message):
         intervals(NOISE, **options)
 
 
-def test_the_copied_booster_predicts_as_scikit_learn_does():
+def test_copied_boosters_predict_as_scikit_learn_does():
     features = FEATURES.astype(np.float32)
-    model = HistGradientBoostingRegressor(max_iter=20).fit(features[TRAIN], 9 + FEATURES[TRAIN, 2])
-    trees, importance = copy_booster(model, 4)
-    np.testing.assert_allclose(4 * predict_boosted(trees, features), model.predict(features))
-    assert importance.argmax() == 2
+    models = [
+        HistGradientBoostingRegressor(max_iter=rounds).fit(features[TRAIN], 9 + FEATURES[TRAIN, by])
+        for rounds, by in ((20, 2), (7, 1))
+    ]
+    trees, importance = zip(*map(copy_booster, models), strict=True)
+    expected = [model.predict(features) for model in models]
+    np.testing.assert_allclose(join_boosters(trees).predict(features), expected)
+    assert np.argmax(importance, axis=1).tolist() == [2, 1]
+
+
+def test_disagreement_does_not_cancel_between_folds():
+    only_disagreement = np.array([0, 0, 0, 1, 0])
+    blend = Blend(0.1, np.full(2, 0.5), only_disagreement, None, np.array([-9, 9]), np.nan)
+    one, other = (Interval(*np.full((3, 2, 1), points)) for points in ([[1], [3]], [[3], [1]]))
+    alone, both = blend.predict(FEATURES[:1], [one]), blend.predict(FEATURES[:1], [one, other])
+    assert alone.width > 2
+    np.testing.assert_allclose(both, alone)
 
 
 def test_points_are_weighted_by_their_precision():

@@ -5,6 +5,7 @@ guesses at it: the parts' own sides, their disagreement, a constant, and a quant
 the blended point's errors.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from piven_jax.intervals import Interval
 
 _MOST_FITTED_ROWS = 50_000
 # Few rows fall in the tails, so the sides' weights are drawn towards being equal.
-_RIDGE = 100.0
+_RIDGE = 400.0
 _SMOOTHING = 0.05
 _ROUNDINGS = (0.0, 0.2, 0.35, 0.5, 0.65, 0.8)
 
@@ -42,12 +43,19 @@ class Blend(NamedTuple):
     limits: np.ndarray
     rounding: float
 
-    def predict(self, features: np.ndarray, parts: Interval) -> Interval:
-        """The blended interval of new rows."""
-        point, errors = self.point_weights @ parts.point, None
+    def predict(self, features: np.ndarray, by_fold: Sequence[Interval]) -> Interval:
+        """The blended interval of new rows, from what each fold's parts make of them.
+
+        Folds are averaged last. Parts that were averaged first would disagree less than they did
+        out of fold, where the weights were fitted, and the interval would be too narrow.
+        """
+        weights, errors = self.point_weights, None
         if self.error_forest is not None:
-            errors = self.error_forest.predict(_evidence(features, parts, point), self.alpha)
-        return self.finish(point, _side_guesses(parts, self.point_weights, errors))
+            opinions = np.mean([_opinions(parts, weights) for parts in by_fold], axis=0)
+            errors = self.error_forest.predict(np.hstack([features, opinions]), self.alpha)
+        point = np.mean([weights @ parts.point for parts in by_fold], axis=0)
+        guesses = np.mean([_side_guesses(parts, weights, errors) for parts in by_fold], axis=0)
+        return self.finish(point, guesses)
 
     def finish(self, point: np.ndarray, guesses: np.ndarray) -> Interval:
         """The interval from the point and the guesses, [below and above, guesses, n]."""
@@ -59,10 +67,11 @@ class Blend(NamedTuple):
         return Interval(lower, upper, np.clip(point, lower, upper))
 
 
-def _evidence(features: np.ndarray, parts: Interval, point: np.ndarray) -> np.ndarray:
-    """What the error forest splits on: the row itself, and what the parts make of it."""
-    opinions = [point, parts.point.std(axis=0), *(point - parts.lower), *(parts.upper - point)]
-    return np.column_stack([features, *opinions])
+def _opinions(parts: Interval, weights: np.ndarray) -> np.ndarray:
+    """[n, opinions]: what the error forest splits on, beside the row itself."""
+    point = weights @ parts.point
+    spread = parts.point.std(axis=0)
+    return np.column_stack([point, spread, *(point - parts.lower), *(parts.upper - point)])
 
 
 def _side_guesses(parts: Interval, weights: np.ndarray, errors: Interval | None) -> np.ndarray:
@@ -161,7 +170,7 @@ def fit_blend(
     weights = point_weights(parts.point, targets)
     point, forest, errors = weights @ parts.point, None, None
     if with_error_forest:
-        evidence = _evidence(features, parts, point)
+        evidence = np.hstack([features, _opinions(parts, weights)])
         forest = fit_forest(
             evidence,
             targets - point,

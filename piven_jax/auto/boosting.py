@@ -1,6 +1,6 @@
 """Boosted trees for the point, one model for each fold, kept as flat arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -16,29 +16,44 @@ _ROWS_A_CHUNK = 4096
 _MOST_STOPPING_ROWS = 20_000
 
 
+class Boosters(NamedTuple):
+    """The trees of every fold's model, and the index at which each model's begin."""
+
+    trees: Trees
+    first_trees: np.ndarray
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        """Each model's sum over its trees, [folds, n]."""
+
+        def add_up(chunk: np.ndarray) -> np.ndarray:
+            return np.add.reduceat(self.trees.value[leaves(self.trees, chunk).T], self.first_trees)
+
+        chunks = np.split(features, range(_ROWS_A_CHUNK, len(features), _ROWS_A_CHUNK))
+        with ThreadPoolExecutor(available_cores()) as pool:
+            return np.hstack(list(pool.map(add_up, chunks)))
+
+
 class Boosted(NamedTuple):
     """What `fit_boosting` finds.
 
     Attributes:
-      trees: whose leaves' values add up to the mean prediction of the folds' models.
+      boosters: the folds' models.
       out_of_fold: [n].
       importance: [folds, features], the loss that each feature saved in each fold's model.
     """
 
-    trees: Trees
+    boosters: Boosters
     out_of_fold: np.ndarray
     importance: np.ndarray
 
 
-def predict_boosted(trees: Trees, features: np.ndarray) -> np.ndarray:
-    """The sum over trees, for each row."""
-    chunks = np.split(features, range(_ROWS_A_CHUNK, len(features), _ROWS_A_CHUNK))
-    with ThreadPoolExecutor(available_cores()) as pool:
-        sums = pool.map(lambda chunk: trees.value[leaves(trees, chunk)].sum(axis=1), chunks)
-        return np.concatenate(list(sums))
+def join_boosters(models: Sequence[Trees]) -> Boosters:
+    """Several models as one set of arrays."""
+    counts = [len(model.roots) for model in models]
+    return Boosters(concatenate(models), np.cumsum([0, *counts[:-1]]))
 
 
-def _as_estimator(nodes: np.ndarray, num_features: int, added: float, divisor: int) -> Any:
+def _as_estimator(nodes: np.ndarray, num_features: int, added: float) -> Any:
     """One of the booster's trees, in the shape of scikit-learn's ordinary ones."""
     tree = SimpleNamespace(
         n_features=num_features,
@@ -47,23 +62,20 @@ def _as_estimator(nodes: np.ndarray, num_features: int, added: float, divisor: i
         feature=nodes["feature_idx"],
         threshold=nodes["num_threshold"],
         missing_go_to_left=nodes["missing_go_to_left"],
-        value=((nodes["value"] + added) / divisor)[:, None, None],
+        value=(nodes["value"] + added)[:, None, None],
     )
     return SimpleNamespace(tree_=tree)
 
 
-def copy_booster(model: Any, divisor: int = 1) -> tuple[Trees, np.ndarray]:
-    """A `HistGradientBoostingRegressor` over `divisor` as `Trees`, and each feature's gain."""
+def copy_booster(model: Any) -> tuple[Trees, np.ndarray]:
+    """A `HistGradientBoostingRegressor` as `Trees`, and each feature's gain."""
     # scikit-learn has no public way to these trees; a test holds the copy to its predictions.
     rounds = [predictor.nodes for [predictor] in model._predictors]
     added = np.zeros(len(rounds))
     added[0] = model._baseline_prediction.item()
     width = model.n_features_in_
     trees = from_sklearn(
-        [
-            _as_estimator(nodes, width, more, divisor)
-            for nodes, more in zip(rounds, added, strict=True)
-        ]
+        [_as_estimator(nodes, width, more) for nodes, more in zip(rounds, added, strict=True)]
     )
     splits = np.concatenate([nodes[nodes["is_leaf"] == 0] for nodes in rounds])
     return trees, np.bincount(splits["feature_idx"], splits["gain"], minlength=width)
@@ -105,9 +117,9 @@ def fit_boosting(
             )
             out_of_fold[held] = model.predict(features[held])
         advance(1 / count)
-        return copy_booster(model, count)
+        return copy_booster(model)
 
     # Small trees are grown mostly in Python, where threads only contend.
     with ThreadPoolExecutor(available_cores() if features.size > 100_000 else 1) as pool:
         trees, importance = zip(*pool.map(fit_fold, range(count)), strict=True)
-    return Boosted(concatenate(trees), out_of_fold, np.stack(importance))
+    return Boosted(join_boosters(trees), out_of_fold, np.stack(importance))

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from piven_jax.auto.blending import Blend
-from piven_jax.auto.boosting import predict_boosted
+from piven_jax.auto.boosting import Boosters
 from piven_jax.auto.networks import CANDIDATES, Inputs, Networks
 from piven_jax.auto.targets import TargetScale
 from piven_jax.data.tables.dense import Dense
@@ -34,15 +35,20 @@ class Parts(NamedTuple):
 
     forest: Forest
     target_scale: TargetScale
-    boosted: Trees
+    boosters: Boosters
     networks: Networks
 
-    def predict(self, features: np.ndarray, alpha: float) -> Interval:
-        """[parts, n], in the target's units."""
-        boosted = predict_boosted(self.boosted, self.forest.scaler.apply(features))
+    def predict(self, features: np.ndarray, alpha: float) -> list[Interval]:
+        """[parts, n] for each fold, in the target's units. The folds share one forest."""
+        boosted = self.target_scale.invert(
+            self.boosters.predict(self.forest.scaler.apply(features))
+        )
         networks = self.networks.predict(features).map(self.target_scale.invert)
         by_forest = self.forest.predict(features, alpha)
-        return stack_parts(by_forest, self.target_scale.invert(boosted), networks)
+        return [
+            stack_parts(by_forest, by_trees, networks.map(itemgetter(np.s_[:, fold])))
+            for fold, by_trees in enumerate(boosted)
+        ]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -68,14 +74,14 @@ class AutoModel:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Plain arrays for `numpy.savez`."""
-        blend = self.blend._asdict()
+        blend, boosters = self.blend._asdict(), self.parts.boosters
         error_forest = blend.pop("error_forest")
         sections = {
             "auto": {"format_version": FORMAT_VERSION},
             "dense": self.dense.to_arrays(),
             "forest": self.parts.forest.to_arrays(),
             "target_scale": self.parts.target_scale._asdict(),
-            "boosted": self.parts.boosted.to_arrays(),
+            "boosted": {**boosters.trees.to_arrays(), "first_trees": boosters.first_trees},
             "inputs": self.parts.networks.inputs._asdict(),
             "networks": self.parts.networks.params,
             "blend": blend,
@@ -100,7 +106,7 @@ class AutoModel:
         parts = Parts(
             Forest.from_arrays(section("forest")),
             TargetScale(**section("target_scale")),
-            Trees.from_arrays(section("boosted")),
+            Boosters(Trees.from_arrays(section("boosted")), arrays["boosted.first_trees"]),
             Networks(Inputs(**section("inputs")), section("networks")),
         )
         blend = Blend(**section("blend"), error_forest=Forest.from_arrays(section("error_forest")))

@@ -6,6 +6,7 @@ train on the interval score, which unlike PIVEN's loss counts how far a miss fal
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -117,26 +118,26 @@ def _fit_inputs(features: np.ndarray, importance: np.ndarray) -> tuple[Inputs, i
 
 @functools.partial(jax.jit, static_argnums=0)
 def _mean_intervals(network: WaveNetwork, params: Any, inputs: Array) -> Interval:
-    """[candidates, n] from parameters of shape [candidates, members, ...]."""
-    outputs = jax.vmap(jax.vmap(lambda member: network.apply(member, inputs)))(params)
-    return _interval(outputs, {}).map(lambda values: values.mean(axis=1))
+    """[candidates, folds, n] from parameters of shape [candidates, folds, members, ...]."""
+    outputs = jax.vmap(jax.vmap(jax.vmap(lambda member: network.apply(member, inputs))))(params)
+    return _interval(outputs, {}).map(lambda values: values.mean(axis=2))
 
 
 class Networks(NamedTuple):
-    """Trained networks, whose parameters have the axes [candidates, members, ...]."""
+    """Trained networks, whose parameters have the axes [candidates, folds, members, ...]."""
 
     inputs: Inputs
     params: Mapping[str, np.ndarray]
 
     def predict(self, features: np.ndarray) -> Interval:
-        """Each candidate's mean interval, [candidates, n], on the scale that it learnt."""
-        candidates, members, num_waves, num_waved = self.params["phases"].shape
+        """The members' mean intervals, [candidates, folds, n], on the scale that they learnt."""
+        *members, num_waves, num_waved = self.params["phases"].shape
         layers = sum(name.startswith("biases") for name in self.params)
         hidden = tuple(self.params[f"biases_{layer}"].shape[-1] for layer in range(layers - 1))
         network = _network(hidden, num_waved, num_waves)
         predict = functools.partial(_mean_intervals, network, dict(self.params))
         widest = max(self.params["weights_0"].shape[-2:])
-        return in_chunks(predict, self.inputs.apply, features, candidates * members * widest)
+        return in_chunks(predict, self.inputs.apply, features, math.prod(members) * widest)
 
 
 def fit_networks(
@@ -207,7 +208,6 @@ def fit_networks(
     by_fold = {name: array.reshape(*shape, *array.shape[1:]) for name, array in params.items()}
     out_of_fold = np.empty((3, shape[0], rows))
     for held in range(len(sizes)):
-        own = Networks(inputs, {name: array[:, held] for name, array in by_fold.items()})
-        out_of_fold[:, :, folds == held] = own.predict(features[folds == held])
-    merged = {name: a.reshape(shape[0], -1, *a.shape[1:]) for name, a in params.items()}
-    return Networks(inputs, merged), Interval(*out_of_fold)
+        own = Networks(inputs, {name: array[:, [held]] for name, array in by_fold.items()})
+        out_of_fold[:, :, folds == held] = np.squeeze(own.predict(features[folds == held]), 2)
+    return Networks(inputs, by_fold), Interval(*out_of_fold)

@@ -120,7 +120,7 @@ def fit_parts(
     )
     return FittedParts(
         dense,
-        Parts(forest, scale, boosted.trees, networks),
+        Parts(forest, scale, boosted.boosters, networks),
         stack_parts(by_forest, scale.invert(boosted.out_of_fold), by_networks.map(scale.invert)),
         blend,
     )
