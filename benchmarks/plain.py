@@ -82,29 +82,31 @@ def paper_recipe(name):
     return tuned_for(get_config(name), name, "piven")
 
 
-def run_protocol(name, num_splits, train_and_predict):
-    """Prints the mean scores of `train_and_predict(features, targets, test features)`.
-
-    Its arguments have a leading axis of splits, and it returns the members' intervals, of shape
-    [splits, members, test rows].
-    """
+def scaled_splits(name, num_splits):
+    """The training features, training targets and test features, with a leading axis of splits."""
     features, targets = uci.load(name)
-    splits = [uci.split_rows(name, len(targets), split) for split in range(num_splits)]
-    arrays, target_scalers = [], []
-    for train, test in splits:
-        by_feature, by_target = fit_scaler(features[train]), fit_scaler(targets[train])
-        scaled = by_feature.apply(features)
-        arrays.append((scaled[train], by_target.apply(targets[train]), scaled[test]))
-        target_scalers.append(by_target)
-    members = train_and_predict(*(np.float32(stack) for stack in zip(*arrays, strict=True)))
+    arrays = []
+    for split in range(num_splits):
+        train, test = uci.split_rows(name, len(targets), split)
+        scaled = fit_scaler(features[train]).apply(features)
+        arrays.append(
+            (scaled[train], fit_scaler(targets[train]).apply(targets[train]), scaled[test])
+        )
+    return [np.float32(stack) for stack in zip(*arrays, strict=True)]
+
+
+def mean_scores(name, members):
+    """Over the splits, from the members' intervals, of shape [splits, members, test rows]."""
+    targets = uci.load(name).targets
     ensembles = jax.device_get(jax.jit(jax.vmap(aggregate))(members).interval)
     scores = []
-    for split, (_, test) in enumerate(splits):
-        interval = ensembles.map(lambda a, split=split: target_scalers[split].invert(a[split]))
+    for split in range(len(ensembles.point)):
+        train, test = uci.split_rows(name, len(targets), split)
+        scaled = ensembles.map(lambda values, split=split: values[split])
+        interval, truth = scaled.map(fit_scaler(targets[train]).invert), targets[test]
         width = metrics.mpiw(interval) / targets.std()
-        truth = targets[test]
         scores.append([metrics.picp(interval, truth), width, metrics.rmse(interval, truth)])
-    print(json.dumps(dict(zip(("picp", "mpiw", "rmse"), np.mean(scores, axis=0), strict=True))))
+    return dict(zip(("picp", "mpiw", "rmse"), np.mean(scores, axis=0), strict=True))
 
 
 def main():
@@ -121,7 +123,8 @@ def main():
 
     program = jax.jit(jax.vmap(jax.vmap(member, in_axes=(0, None, None, None))))
     keys = jax.random.split(jax.random.key(0), (arguments.splits, arguments.members))
-    run_protocol(arguments.dataset, arguments.splits, lambda *arrays: program(keys, *arrays))
+    members = program(keys, *scaled_splits(arguments.dataset, arguments.splits))
+    print(json.dumps(mean_scores(arguments.dataset, members)))
 
 
 if __name__ == "__main__":
