@@ -17,6 +17,7 @@ from piven_jax.experiments.workdir import claim, write_predictions, write_result
 from piven_jax.intervals import Interval
 from piven_jax.launch.overrides import apply_overrides, load_config
 from piven_jax.reports.estimates import written
+from piven_jax.reports.plots import figure
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "workdirs_v1"
 WIDTHS = np.array([1.0, 1.2, 0.9, 1.1])
@@ -106,6 +107,26 @@ def test_only_like_is_compared_with_like(tmp_path):
     assert (paired["QD"]["Splits"], paired["QD"]["MPIW"]) == ("0", "–")
     [other_alpha] = tables["tabular-alpha-0.1/scores"]
     assert other_alpha["MPIW"] == "1.05 ± 0.06"  # The paper has no figure at that alpha.
+
+
+def test_a_gathering_workdir_is_no_rival_of_its_own_runs(tmp_path):
+    for dataset in ("sine", "skew"):
+        about = {"experiment": "synthetic", "dataset": dataset}
+        workdir(tmp_path / dataset, **about, results={"summary": None})
+        workdir(tmp_path / dataset / "piven", **about)
+        workdir(tmp_path / dataset / "qd", "qd", **about)
+    tables = tables_of(tmp_path)
+    assert [row["Method"] for row in tables["synthetic/scores"]] == ["PIVEN", "QD"] * 2
+    assert [row["Dataset"] for row in tables["synthetic/paired"]] == ["sine", "skew"]
+
+
+def test_only_a_wide_plot_gets_a_whole_line(tmp_path):
+    folder = workdir(tmp_path / "run", results={"plots": ["broad.png", "small.png"]})
+    for name, inches in (("broad.png", 11), ("small.png", 7)):
+        with figure(folder / name, (inches, 1)):
+            pass
+    report.run([folder], out := tmp_path / "report.html")
+    assert re.findall('<figure class="(.*?)"', out.read_text()) == ["card wide", "card"]
 
 
 def test_table_3_is_the_gain_in_per_cent(tmp_path):

@@ -239,6 +239,7 @@ def _run(workdir: Path, settings: Mapping[str, Any], runner: Runner) -> dict[str
     caption = (
         f"{1 - alpha:.0%} intervals for {len(rows):,} materials of {data.path.name}, "
         f"{settings['forest']['num_trees']:,} trees. Mean ± standard error over {len(folds)} folds."
+        " MPIW and the interval score are in standard deviations of the target; errors in kelvin."
     )
     results = {
         **{name: settings[name] for name in ("dataset", "method", "alpha")},

@@ -24,6 +24,7 @@ MOST_WINDOWS = 50
 _FEWEST_TRAINING_ROWS = 20
 _VALIDATION_SHARE = 0.1
 _SHOWN = ("picp", "mpiw", "interval_score", "rmse")
+_UNITS = "MPIW and the interval score are in standard deviations of the delay, RMSE in minutes."
 
 
 def run(config: ConfigDict, workdir: Path | str) -> dict[str, Any]:
@@ -164,7 +165,7 @@ def _run(
         "window_rows": len(windows[0]),
         "splits": [{"split": split, **score} for split, score in enumerate(overall)],
         "summary": summarise(overall),
-        "tables": [{"title": "By window", "caption": caption, "rows": by_window}],
+        "tables": [{"title": "By window", "caption": f"{caption} {_UNITS}", "rows": by_window}],
         "diverged": diverged_members(outcomes),
         "plots": ["windows.png", "bounds.png"],
         "seconds": time.perf_counter() - started,

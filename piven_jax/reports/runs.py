@@ -171,8 +171,9 @@ def changed_settings(config: Mapping[str, Any], usual: Any, prefix: str = "") ->
 def told_apart(runs: Sequence[Run]) -> list[Run]:
     """Where runs would share a cell, labels the later ones by how they differ from the first."""
     labelled = []
+    # A workdir that only gathers runs has their method's name, but no scores and so no cell.
     places = grouped(
-        runs, lambda run: (run.experiment, run.dataset, run.alpha, run.swept, run.label)
+        runs, lambda r: (r.experiment, r.dataset, r.alpha, r.swept, r.label, bool(r.summary))
     )
     for first, *others in places.values():
         labelled.append(first)

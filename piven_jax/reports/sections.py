@@ -24,6 +24,7 @@ _TITLES = {
     "images": "Images",
 }
 _SELF_CONTAINED = ("shift", "forest")  # One workdir compares the methods, in tables of its own.
+_MOST_PIXELS_IN_HALF_A_LINE = 900
 
 
 class Plot(NamedTuple):
@@ -31,6 +32,11 @@ class Plot(NamedTuple):
 
     caption: str
     png: bytes
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it needs a whole line of the page to be legible. The header has its width."""
+        return int.from_bytes(self.png[16:20]) > _MOST_PIXELS_IN_HALF_A_LINE
 
 
 @dataclasses.dataclass
