@@ -3,7 +3,8 @@
     piven tabular --config=uci:concrete --workdir=runs/concrete
 
 That takes seconds, for a PICP near 0.93, an MPIW near 1.02 and an RMSE near 5.3.
-`uci:all` is the nine tables below MSD's size; `uci:diabetes` is embedded.
+`uci:all` is the nine tables below MSD's size, or with `--config.full` all ten.
+`uci:diabetes` is embedded.
 """
 
 from typing import Any
@@ -97,6 +98,7 @@ def get_config(dataset: str = uci.EMBEDDED) -> ConfigDict:
         raise unknown("dataset", dataset, (*_PIVEN, "all"))
     config = neural_config()
     config.dataset = dataset
+    config.full = False  # One table is always at the paper's size; with this, `all` is too.
     del config.num_members
     config.num_members = placeholder(int)  # 5, except that `auto` chooses and forests have none
     config.quality = "default"

@@ -7,11 +7,11 @@
   piven tabular --config=uci:all --methods=piven,qd --workdir=runs/uci
 
 Tables: diabetes, boston, concrete, energy, kin8nm, naval, power, protein, wine, yacht, msd;
-`all` is the nine from boston to yacht.
+`all` is the nine from boston to yacht, and with --config.full also msd.
 Methods: piven, qd, qd_plus, deep_ensemble, poo, moi, point, quantile, forest_trees,
 quantile_forest, auto, or module:name for your own.
 Fields: method, alpha, seed, num_members, num_splits, epochs, batch_size, learning_rate, decay,
-hidden, activation, init_std, bound_bias, aggregation, loss.NAME, forest.NAME, quality.
+hidden, activation, init_std, bound_bias, aggregation, loss.NAME, forest.NAME, quality, full.
 """
 
 from pathlib import Path

@@ -75,7 +75,8 @@ class Method:
                 raise unknown("loss setting for this method,", name, settings)
             low, high = self.limits.get(name, (-math.inf, math.inf))
             if not (math.isfinite(value) and low <= value <= high):
-                raise UserError(f"{name} must be a number from {low} to {high}, not {value}.")
+                limits = f"from {low} to {high}" if name in self.limits else "that is finite"
+                raise UserError(f"{name} must be a number {limits}, not {value}.")
             settings[name] = value
         check_alpha(settings["alpha"])
         return {name: float(value) for name, value in settings.items()}

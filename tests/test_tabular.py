@@ -71,6 +71,12 @@ def test_several_methods_keep_what_they_have_finished(tmp_path):
     assert results[2]["summary"]["picp"]["mean"] > 0.85
 
 
+def test_full_adds_the_tenth_table_and_checks_it_first(tmp_path):
+    with pytest.raises(UserError, match="MSD has one split"):
+        tabular.run(small(name="uci:all", full=True), tmp_path)
+    assert not any(tmp_path.iterdir())
+
+
 def test_a_method_and_a_dataset_bring_their_own_settings():
     recipe = resolve_neural(config("uci:yacht", method="qd_plus"), "yacht").recipe
     assert (recipe.epochs, recipe.hidden, recipe.init_std) == (980, (50, 50), None)

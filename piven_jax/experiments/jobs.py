@@ -24,6 +24,7 @@ from piven_jax.experiments.workdir import (
     write_predictions,
     write_results,
 )
+from piven_jax.forests import FORESTS
 from piven_jax.reports.runs import Run
 
 # Without `full`, which keeps a run to a few minutes.
@@ -66,6 +67,8 @@ def plan(config: ConfigDict, dataset: str, workdir: Path) -> list[Job]:
         synthetic.check_sizes(num_splits, config.train_rows, config.test_rows)
     jobs = []
     for name in dict.fromkeys(map(str, (config.method, *config.baselines))):
+        if name in (*FORESTS, "auto"):
+            raise UserError(f"Only neural methods run here. For {name}, use piven tabular.")
         # The fields are for the method; a baseline takes those that it has.
         neural = resolve_neural(config, dataset, name, strict=name == config.method)
         settings = {**shared, "method": name, **neural.to_json()}

@@ -52,7 +52,7 @@ def run(
     known = (uci.EMBEDDED, *uci.DATASETS, "all")
     if config.dataset not in known:
         raise unknown("dataset", config.dataset, known)
-    every = [name for name in uci.DATASETS if name != "msd"]
+    every = [name for name in uci.DATASETS if config.full or name != "msd"]
     datasets = every if config.dataset == "all" else [config.dataset]
     names = list(dict.fromkeys(methods or [config.method]))
     # Everything is checked before anything runs.
@@ -61,6 +61,7 @@ def run(
         for dataset in datasets
         for name in names
     }
+    counts = {dataset: num_splits(config, dataset) for dataset in datasets}
     for setting in given(config.loss):
         if not any(setting in runner.settings.get("loss", ()) for runner in runners.values()):
             raise UserError(f"None of these methods has loss.{setting}. Leave that field out.")
@@ -73,7 +74,7 @@ def run(
             "method": name,
             "alpha": config.alpha,
             "seed": config.seed,
-            "num_splits": num_splits(config, dataset),
+            "num_splits": counts[dataset],
             **runner.settings,
         }
         resume = Resume(folder / "checkpoints", checkpoint_minutes)
