@@ -8,7 +8,6 @@ Prints coverage with an error bar, width and interval score: overall, by group a
 the error that remains when the widest intervals are declined.
 """
 
-import sys
 from pathlib import Path
 
 from absl import flags
@@ -19,6 +18,7 @@ from piven_jax.launch.table_flags import define_table_flags, read_options
 
 def _run() -> None:
     from piven_jax.experiments import evaluate
+    from piven_jax.experiments.messages import say, tell
 
     given = flags.FLAGS
     outcome = evaluate.run(
@@ -31,14 +31,10 @@ def _run() -> None:
         alpha=given.alpha,
         out=Path(given.out).expanduser() if given.out else None,
         options=read_options(),
+        overwrite=given.overwrite,
     )
-    for note in outcome.notes:
-        print(f"Note: {note}", file=sys.stderr)
-    # A group's name may have letters that the terminal's encoding lacks.
-    encoding = sys.stdout.encoding or "utf-8"
-    print(
-        evaluate.as_text(outcome.evaluation).encode(encoding, "backslashreplace").decode(encoding)
-    )
+    tell(outcome.notes)
+    say(evaluate.as_text(outcome.evaluation))
 
 
 def main() -> None:
@@ -51,6 +47,7 @@ def main() -> None:
     flags.DEFINE_string("group", None, "A column of segments to score one by one.")
     flags.DEFINE_float("alpha", None, "The miss rate aimed at. Default: column alpha, or 0.05.")
     flags.DEFINE_string("out", None, "A .json file for all the figures.")
+    flags.DEFINE_bool("overwrite", False, "Replace --out even if it holds something else.")
     define_table_flags()
     run_command(__doc__, _run, required=["data", "target"])
 

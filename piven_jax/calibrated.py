@@ -13,7 +13,7 @@ from piven_jax import conformal, metrics
 from piven_jax.data.tables.cells import GAP_WORDS, quote
 from piven_jax.data.tables.schema import Schema, join_flags
 from piven_jax.data.tables.table import Table
-from piven_jax.errors import UserError
+from piven_jax.errors import UserError, alpha_doubts
 from piven_jax.folds import assign_folds, find_repeats, hash_rows, subject_units
 from piven_jax.intervals import Interval
 from piven_jax.predictors import Predictor
@@ -21,6 +21,7 @@ from piven_jax.predictors import Predictor
 MAX_TARGET = 1e100  # Squares and their sums stay finite.
 NUM_PARTS = 5
 _CHUNK_ROWS = 65_536
+_MISMATCH = 2 / 3  # Of the level: less coverage than this is no ordinary drift.
 _COARSE = 0.1  # With this share of chance repeats, a match with a training row proves nothing.
 
 
@@ -239,6 +240,7 @@ class Model:
             flags["target_outside"] = ~metrics.captured(interval, targets) & ~np.isnan(targets)
             notes += self._notes_on_training_rows(hash_rows(features, targets))
         flags = {name: rows for name, rows in flags.items() if rows.any()}
+        notes += tuple(alpha_doubts(alpha))
         return Prediction(table, interval, alpha, targets, flags, (*table.notes, *notes))
 
     def calibrated_on(self, held_out: HeldOut, how: str) -> "Model":
@@ -271,7 +273,23 @@ class Model:
             )
         repeats = find_repeats(features, targets).units
         parts = parts_of(*self.roles.units(table, repeats), seed=self.predictor.learner.seed)
-        return HeldOut(table, self.uncalibrated(table, features), targets, parts), warnings
+        held_out = HeldOut(table, self.uncalibrated(table, features), targets, parts)
+        return held_out, warnings + self._mismatch_warnings(held_out)
+
+    def _mismatch_warnings(self, held_out: HeldOut) -> list[str]:
+        """A margin stretches over any error, even that of a target in another unit."""
+        old = self.calibration
+        if old is None or len(old.scores) < conformal.rows_needed(self.alpha):
+            return []
+        interval = conformal.widen(held_out.interval, old.margin(self.alpha), self.floor)
+        covered = np.mean(metrics.captured(interval, held_out.targets))
+        if covered >= (1 - self.alpha) * _MISMATCH:
+            return []
+        return [
+            f"The earlier intervals hold only {covered:.0%} of these targets. Check that they are "
+            "in the training unit. If the data have changed this much, fit again: calibrating "
+            "widens the intervals but does not move the points."
+        ]
 
     def _notes_on_training_rows(self, hashes: np.ndarray) -> tuple[str, ...]:
         trained = np.isin(hashes, self.seen.rows)

@@ -38,6 +38,16 @@ def check_alpha(alpha: float) -> None:
         raise UserError(f"alpha must lie between 0 and 1, not {alpha}: 0.05 gives 95% intervals.")
 
 
+def alpha_doubts(alpha: float) -> list[str]:
+    """A warning if `alpha` looks like the level, which is what some other tools ask for."""
+    if alpha <= 0.5:
+        return []
+    return [
+        f"alpha is the miss rate, so {alpha:g} stands for {100 * (1 - alpha):g}% intervals. "
+        f"For {100 * alpha:g}%, give {1 - alpha:g}."
+    ]
+
+
 def check_at_least(name: str, value: float, least: float = 1) -> None:
     """Refuses a setting below `least`, NaN included."""
     if not value >= least:

@@ -1,8 +1,9 @@
 """The scikit-learn face of the calibrated model."""
 
+import copy
 import numbers
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,13 +16,21 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from piven_jax import fitting, metrics, saving
-from piven_jax.calibrated import Limits, Model, Roles
-from piven_jax.data.tables.table import Table, as_table
-from piven_jax.errors import UserError
+from piven_jax.calibrated import Limits, Model, Prediction, Roles
+from piven_jax.data.tables.table import Table, as_table, made_up
+from piven_jax.errors import UserError, alpha_doubts
 from piven_jax.intervals import Interval
 from piven_jax.predictors import Learner
 
 ColumnKey = str | int
+_TYPES: dict[tuple[str, ...], tuple[Any, str]] = {
+    ("method", "quality", "calibration"): (str, "a name"),
+    ("alpha", "calibration_share"): (numbers.Real, "a number"),
+    ("min_target", "max_target"): (numbers.Real | None, "a number"),
+    ("num_folds",): (numbers.Integral | None, "a whole number"),
+    ("group", "subject", "time"): (Hashable, "one column's label or position in X"),
+    ("options",): (Mapping | None, "a dict"),
+}
 
 
 class PivenRegressor(RegressorMixin, BaseEstimator):
@@ -30,7 +39,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         model = PivenRegressor().fit(X, y)
         interval = model.predict_interval(X_new, alpha=0.1)  # .lower, .upper, .point
 
-    Columns are named by label or by position.
+    Columns are named by label or, failing that, by position.
 
     Args:
       method: "auto", a neural method such as "piven", a forest, or "module:name".
@@ -54,6 +63,8 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
       notes_: what else was decided about the rows.
       model_: the fitted `Model`.
     """
+
+    model_: Model
 
     def __init__(
         self,
@@ -96,13 +107,20 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Trains and calibrates. Doubts about the data, such as a leak, come as warnings."""
-        validate_data(self, X, y, skip_check_array=True)
-        table, targets = _table(X, fitting.MIN_ROWS), _targets(X, y)
-        plan = self._plan(table, getattr(y, "name", None))
+        for names, (kind, words) in _TYPES.items():
+            for name in names:
+                _check_type(name, getattr(self, name), kind, words)
+        table = _table(X, fitting.MIN_ROWS)
+        # On a copy at first, so that a fit that fails leaves the last one as it was.
+        validate_data(copy.copy(self), X, y, skip_check_array=True)
+        targets = _targets(X, y)
+        labels = list(X.columns) if isinstance(X, pd.DataFrame) else []
+        plan = self._plan(table, labels, getattr(y, "name", None))
         prepared = fitting.prepare(table, targets, plan, allow_constant=True)
         _warn(prepared.warnings)
         model, held_out = fitting.fit(prepared, progress=self.verbose)
         _warn(fitting.calibration_warnings(model, held_out))
+        validate_data(self, X, y, skip_check_array=True)
         self._adopt(model, prepared.notes)
         return self
 
@@ -113,15 +131,13 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
 
     def predict_interval(self, X: Any, alpha: float | None = None) -> Interval:
         """Arrays `lower`, `upper` and `point` at any miss rate. Levels nest."""
-        table = self._aligned(X)
-        return self.model_.predict(table, alpha).interval
+        return self._prediction(X, alpha).interval
 
     def predict_frame(
         self, X: Any, alpha: float | None = None, *, max_width: float | None = None
     ) -> pd.DataFrame:
         """The columns lower, point, upper, alpha and flags of `piven predict`, on `X`'s index."""
-        table = self._aligned(X)
-        frame = self.model_.predict(table, alpha, max_width).frame()
+        frame = self._prediction(X, alpha, max_width).frame()
         return frame.set_axis(X.index) if isinstance(X, pd.DataFrame) else frame
 
     def calibrate(self, X: Any, y: Any) -> Self:
@@ -141,6 +157,9 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
     @classmethod
     def load(cls, folder: str | Path, *, trust_method: str | None = None) -> Self:
         """Reads a folder from `save`, `piven fit` or `piven calibrate`.
+
+        `categorical`, `numeric`, `num_folds` and `calibration_share` are not stored, so set them
+        again before a new `fit`.
 
         Args:
           trust_method: the "module:name" that the model may import, if its method is your own.
@@ -164,7 +183,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
             estimator.calibration = model.calibrated_by
         inputs = [name for name in schema.names if name != schema.target]
         estimator.n_features_in_ = len(inputs)
-        if not _made_up(schema.names):
+        if not made_up(schema.names):
             estimator.feature_names_in_ = np.array(inputs, object)
         estimator._adopt(model, [])
         return estimator
@@ -180,10 +199,23 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
     def _adopt(self, model: Model, notes: Sequence[str]) -> None:
         self.model_, self.columns_, self.notes_ = model, model.schema.describe(), list(notes)
 
-    def _plan(self, table: Table, target: object) -> fitting.Plan:
+    def _prediction(
+        self, X: Any, alpha: float | None, max_width: float | None = None
+    ) -> Prediction:
+        _check_type("alpha", alpha, numbers.Real | None, "one number a call")
+        table = self._aligned(X)
+        prediction = self.model_.predict(table, alpha, max_width)
+        _warn([] if alpha is None else alpha_doubts(alpha), stacklevel=4)
+        return prediction
+
+    def _plan(self, table: Table, labels: list[Any], target: object) -> fitting.Plan:
         def name(key: Any) -> Any:
+            if key is None:
+                return None
+            if key in labels:  # As in pandas, a whole number is a label before it is a position.
+                return table.names[labels.index(key)]
             if not isinstance(key, numbers.Integral):
-                return key
+                return str(key)
             if not -len(table.names) <= int(key) < len(table.names):
                 raise UserError(f"X has {len(table.names)} columns, so none at position {key}.")
             return table.names[int(key)]
@@ -214,7 +246,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
     def _aligned(self, X: Any) -> Table:
         check_is_fitted(self)
         table, schema = _table(X), self.model_.schema
-        if table.has_header and _made_up(schema.names) and not _made_up(table.names):
+        if table.has_header and made_up(schema.names) and not made_up(table.names):
             table = as_table(table.frame.set_axis(range(len(table.names)), axis="columns"))
         if not table.has_header and len(table.names) != self.n_features_in_:
             raise UserError(
@@ -233,13 +265,16 @@ def interval_scorer(estimator: PivenRegressor | Pipeline, X: Any, y: Any) -> flo
     return -float(metrics.interval_score(interval, _targets(X, y), alpha=estimator.model_.alpha))
 
 
-def _made_up(names: Sequence[str]) -> bool:
-    return all(name == f"column_{place}" for place, name in enumerate(names, 1))
+def _check_type(name: str, value: Any, kind: Any, words: str) -> None:
+    if not isinstance(value, kind):
+        raise UserError(f"{name} must be {words}, not a {type(value).__name__}.")
 
 
 def _table(X: Any, min_rows: int = 1) -> Table:
     if issparse(X):
         raise TypeError("Sparse data is not supported. Pass X.toarray(), or the raw categories.")
+    if isinstance(X, Mapping):
+        raise UserError("X must be rows, not a dict. Pass pandas.DataFrame(X), or [X] for one row.")
     if isinstance(X, pd.DataFrame | list | tuple) or hasattr(X, "to_pandas"):
         return as_table(X)
     return as_table(
@@ -248,11 +283,17 @@ def _table(X: Any, min_rows: int = 1) -> Table:
 
 
 def _targets(X: Any, y: Any) -> np.ndarray:
-    targets = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-    check_consistent_length(X, targets)
-    return column_or_1d(targets, warn=True)
+    if np.asarray(y).dtype.kind in "mM":  # As floats they would count some unstated unit.
+        raise UserError("y holds dates or durations. Convert it to numbers, such as of days.")
+    try:
+        targets = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
+        check_consistent_length(X, targets)
+        return column_or_1d(targets, warn=True)
+    except ValueError as error:
+        cause = str(error).splitlines()[0].rstrip(".")
+        raise UserError(f"y must have one finite number for each row of X: {cause}.") from error
 
 
-def _warn(messages: Iterable[str]) -> None:
+def _warn(messages: Iterable[str], stacklevel: int = 3) -> None:
     for message in messages:
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=stacklevel)

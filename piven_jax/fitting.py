@@ -10,10 +10,12 @@ import numpy as np
 from piven_jax import conformal
 from piven_jax.calibrated import HeldOut, Limits, Model, Roles, Seen, parts_of
 from piven_jax.data.tables.cells import quote
+from piven_jax.data.tables.columns import DateColumn
+from piven_jax.data.tables.inference import count_subjects
 from piven_jax.data.tables.leaks import find_leaks
 from piven_jax.data.tables.schema import Schema, fit_schema
 from piven_jax.data.tables.table import Table, list_names
-from piven_jax.errors import UserError, check_at_least, unknown
+from piven_jax.errors import UserError, alpha_doubts, check_at_least, unknown
 from piven_jax.folds import Repeats, assign_folds, find_repeats, hash_rows, hold_out
 from piven_jax.predictors import Learner, Rows, predictor_type
 
@@ -100,7 +102,8 @@ def prepare(
     repeats = find_repeats(features, targets)
     units, times = roles.units(table, repeats.units)
     notes = [*table.notes, *_repeat_notes(repeats, roles)]
-    warnings = _target_warnings(table, targets)
+    notes += _dependence_notes(table, schema, features, roles)
+    warnings = [*alpha_doubts(learner.alpha), *_target_warnings(table, targets)]
     warnings += find_leaks(features, schema.categorical, schema.feature_names, targets)
 
     reserved, parts = None, parts_of(units, times, learner.seed)
@@ -230,6 +233,35 @@ def _repeat_notes(repeats: Repeats, roles: Roles) -> list[str]:
             f"{by_chance:,} rows repeat another as if by chance, and count as separate "
             "observations. If they are copies, drop them or give them one subject."
         )
+    return notes
+
+
+def _dependence_notes(
+    table: Table, schema: Schema, features: np.ndarray, roles: Roles
+) -> list[str]:
+    """Signs that rows are not independent, in which case shuffled folds flatter the model."""
+
+    def asking(role: str, name: str) -> str:
+        return f"pass {'--' * bool(table.source)}{role}={quote(name)}"
+
+    notes: list[str] = []
+    start = 0
+    for column in schema.columns:
+        if isinstance(column, DateColumn) and roles.time is None and not notes:
+            steps = np.diff(features[:, start])
+            if not ((steps > 0).any() and (steps < 0).any()) and np.count_nonzero(steps) > 1:
+                notes.append(
+                    f"The rows are in order of {quote(column.name)}. To predict later rows, "
+                    f"{asking('time', column.name)}, or the intervals may be too narrow."
+                )
+        start += len(column.features)
+    for name in table.names if roles.subject is None else ():
+        if name not in (roles.target, roles.group) and (count := count_subjects(table, name)):
+            notes.append(
+                f"{len(table):,} rows share {count:,} values of {quote(name)}. To predict for new "
+                f"ones, {asking('subject', name)}, or the intervals may be too narrow."
+            )
+            break
     return notes
 
 

@@ -90,7 +90,7 @@ def _line_up(
     _, codes, sizes = np.unique(units, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
         raise UserError(
-            "All rows have the same subject or time, so none can be held out. "
+            "All training rows have the same subject or time, so no fold can be held out. "
             "Add others, or leave out --subject and --time."
         )
     order = np.random.default_rng(seed).permutation(len(sizes))

@@ -163,3 +163,15 @@ def test_the_command_prints_and_writes_without_importing_jax(piven, tmp_path):
     assert written["overall"] == pytest.approx(stored["overall"])
     for part in ("by_group", "by_width", "declined"):
         assert written[part] == [pytest.approx(record) for record in stored[part]]
+
+
+@pytest.mark.parametrize("other", ['{"format": "piven-model", "format_version": 1}', "[1]", "a"])
+def test_only_earlier_figures_are_replaced_unasked(score, tmp_path, other):
+    out = tmp_path / "model.json"
+    out.write_text(other)
+    with pytest.raises(UserError, match="holds something other than these figures"):
+        score(out=out)
+    assert out.read_text() == other
+    score(out=out, overwrite=True)
+    assert "For 90%, give 0.1." in score(out=out, alpha=0.9).notes[-1]
+    assert json.loads(out.read_text())["alpha"] == 0.9

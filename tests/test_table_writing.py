@@ -82,3 +82,10 @@ def test_what_is_written_reads_back(tmp_path_factory, rows, suffix):
     write_table(path, pd.DataFrame({"id": table.verbatim("id"), "alpha": 0.05}))
     carried = [text.removeprefix("'") for text in read_table(path).text("id")]
     assert carried == list(table.text("id"))
+
+
+@pytest.mark.parametrize("name", ["p.csv", "p.tsv"])
+@pytest.mark.parametrize("cell", ["a;=1+1", "a\t@SUM(A1)", "a, +A1"])
+def test_a_formula_after_another_separator_is_inside_quotes(tmp_path, name, cell):
+    write_table(tmp_path / name, pd.DataFrame({"id": [cell], "lower": 1.5}))
+    assert (tmp_path / name).read_text().splitlines()[1].startswith(f'"{cell}"')

@@ -1,5 +1,6 @@
 """Scores a file of bounds and targets, whichever tool wrote it."""
 
+import contextlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +10,8 @@ from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.reading import read_table
 from piven_jax.data.tables.schema import read_target
 from piven_jax.data.tables.table import Table
-from piven_jax.errors import UserError, check_alpha
-from piven_jax.files import write_json
+from piven_jax.errors import UserError, alpha_doubts, check_alpha
+from piven_jax.files import read_json, write_json
 from piven_jax.intervals import Interval
 from piven_jax.reports.evaluation import Evaluation, evaluate
 
@@ -36,16 +37,18 @@ def run(
     alpha: float | None = None,
     out: Path | None = None,
     options: ReadOptions | None = None,
+    overwrite: bool = False,
 ) -> Outcome:
     """Scores the rows of `data` that have a target and both bounds.
 
     Args:
       point: by default the column "point", or else the middle of the bounds.
       alpha: by default the column "alpha", or else 0.05.
-      out: a JSON file for the figures.
+      out: a JSON file for the figures. Earlier figures are replaced.
+      overwrite: whether to replace an `out` that holds anything else.
     """
-    if out is not None and (out.suffix.lower() != ".json" or out.is_dir()):
-        raise UserError(f"Cannot write the figures to {out}. Give --out a name that ends in .json.")
+    if out is not None:
+        _check_out(out, overwrite)
     table = read_table(data, options)
     lower, upper = table.require(lower, "--lower"), table.require(upper, "--upper")
     point = table.find("point") if point is None else table.require(point, "--point")
@@ -54,7 +57,7 @@ def run(
         raise UserError("--target, --lower and --upper must name three different columns.")
 
     table, alpha = _at_one_alpha(table, alpha)
-    table = _with_bounds(table, lower, upper)
+    table = _with_bounds(table.noting(*alpha_doubts(alpha)), lower, upper)
     table, targets = read_target(table, target)
     table, interval = _read_interval(table, lower, upper, point)
     groups = None if group is None else table.labels(group, as_written=True)
@@ -62,6 +65,20 @@ def run(
     if out is not None:
         write_json(out, outcome.evaluation.to_json() | {"notes": outcome.notes})
     return outcome
+
+
+def _check_out(out: Path, overwrite: bool) -> None:
+    if out.suffix.lower() != ".json" or out.is_dir():
+        raise UserError(f"Cannot write the figures to {out}. Give --out a name that ends in .json.")
+    if overwrite or not out.exists() or not out.stat().st_size:
+        return
+    with contextlib.suppress(UserError):
+        if {"format_version", "overall", "by_group", "by_width"} <= read_json(out).keys():
+            return
+    raise UserError(
+        f"{out} exists and holds something other than these figures. "
+        "Name another file, or pass --overwrite."
+    )
 
 
 def as_text(evaluation: Evaluation) -> str:

@@ -11,6 +11,7 @@ from piven_jax.calibrated import Model, Prediction
 from piven_jax.data.tables.cells import quote
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.reading import PARQUET_SUFFIXES, read_table
+from piven_jax.data.tables.table import Table
 from piven_jax.data.tables.writing import check_output, write_table
 from piven_jax.errors import UserError
 
@@ -67,6 +68,23 @@ def _with_carried_columns(model: Model, prediction: Prediction) -> tuple[pd.Data
     return pd.concat([pd.DataFrame(columns), prediction.frame()], axis="columns"), notes
 
 
+def _skipped_rows(table: Table) -> list[str]:
+    """A note if rows were skipped between others, so that the output no longer lines up."""
+    steps = np.diff(table.frame.index.to_numpy()) - 1
+    before = np.flatnonzero(steps)
+    skipped = steps[before]
+    if table.frame.index.name == "line" and len(before):  # A quoted cell may span lines.
+        for _, cells in table.frame.iloc[before].items():
+            skipped = skipped - cells.str.count("\n").fillna(0).to_numpy(int)
+    if not (skipped > 0).any():
+        return []
+    return [
+        f"Skipped {skipped.sum():,} empty row{'s' * int(skipped.sum() > 1)} (the first after "
+        f"{table.where(int(before[np.argmax(skipped > 0)]))}). Match the output to the input by "
+        "an id, not by position."
+    ]
+
+
 def summary(prediction: Prediction) -> str:
     """The mean width, the coverage of any known targets, and a count of the commonest flags."""
     lower, upper, _ = prediction.interval
@@ -106,5 +124,6 @@ def run(
     model = saving.load_model(folder, trust_method=trust_method)
     prediction = model.predict(read_table(data, options), alpha, max_width)
     frame, notes = _with_carried_columns(model, prediction)
+    notes += _skipped_rows(prediction.table)
     notes += write_table(out, frame, escape=escape)
     return prediction._replace(notes=(*prediction.notes, *notes))

@@ -24,6 +24,8 @@ RANGE_MARGIN = 0.05  # Fresh rows pass the training extremes by chance; by this 
 _FEW_VALUES = 12
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(p|u|uu|gu)?id)$|[a-z]I[dD]$")
+_AMOUNT = r"[-+<>~≈±(\p{Sc} ]*\p{Nd}[\p{Nd}.,\x{ff0e}\x{ff0c}]*[-+*)]? ?[\pL\p{Sc}%]{0,4}"
+_SUBJECT_NAME = re.compile(r"(?i)(subject|patient|participant|person|customer|user)[\W_]*(no|nr)?")
 _COUNTER_NAME = re.compile(r"(?i)index|idx|order|instant|row|no\.?|nr\.?|#|key|unnamed: 0|column_1")
 
 
@@ -42,6 +44,37 @@ class Verdict(NamedTuple):
 def infer_column(table: Table, name: str, kind: str | None = None) -> Verdict:
     """Decides how to treat a column. `kind` is "category" or "number" if the user has said."""
     cells = table.cells(name)
+    verdict = _infer(table, cells, kind)
+    is_category = isinstance(verdict.column, CategoryColumn) or verdict.column == "constant"
+    if is_category and verdict.warning is None and not cells.holds_numbers:
+        return verdict._replace(warning=_merged_cases(cells))
+    return verdict
+
+
+def count_subjects(table: Table, name: str) -> int:
+    """How many values a column has, if it seems to name who or what several rows are about."""
+    if not (_ID_NAME.search(name) or _SUBJECT_NAME.fullmatch(name)):
+        return 0
+    distinct, codes = table.cells(name).distinct
+    return len(distinct) if _FEW_VALUES < len(distinct) <= (codes >= 0).sum() / 2 else 0
+
+
+def _merged_cases(cells: Cells) -> str | None:
+    """A warning if two common spellings differ only in case, as the genotypes AA and Aa do."""
+    distinct, codes = cells.distinct
+    counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
+    first_spellings: dict[str, str] = {}
+    for spelling in distinct.filter(counts >= MIN_LEVEL_ROWS).to_pylist():
+        first = first_spellings.setdefault(spelling.casefold(), spelling)
+        if first != spelling:
+            return (
+                f"Column {quote(cells.name)}: {quote(first)} and {quote(spelling)} count as one "
+                "level. If they mean different things, rename one."
+            )
+    return None
+
+
+def _infer(table: Table, cells: Cells, kind: str | None) -> Verdict:
     if kind == "category" or (kind is None and cells.series.dtype.name == "category"):
         return Verdict(_category(cells, declared=True))
     if cells.holds_dates and kind is None:
@@ -49,6 +82,8 @@ def infer_column(table: Table, name: str, kind: str | None = None) -> Verdict:
     numbers = table.parse_numbers(cells)
     if kind == "number":
         return _number(cells, numbers)
+    if _is_grades(cells):
+        return Verdict(_category(cells, declared=False))
     if not numbers.strays.any() and not numbers.unit:
         return _bare_numbers(table, cells, numbers)
     if numbers.share <= 0.5 or numbers.unit:
@@ -72,6 +107,13 @@ def suspected_marker(values: np.ndarray) -> float | None:
     if counts[-1] > 2 and re.fullmatch(r"9{3,}\.0", str(high)) and distinct[-2] < high / 2:
         return float(high)
     return None
+
+
+def _is_grades(cells: Cells) -> bool:
+    """Among a few marks, "2-" and "(2)" are labels and not an accountant's negative numbers."""
+    if cells.holds_numbers or not matches(cells.text, r"\d-|\(\d\)").any():
+        return False
+    return bool(matches(cells.distinct[0], r"\d[-+]?|\(\d\)|\D*").all())
 
 
 def _bare_numbers(table: Table, cells: Cells, numbers: Numbers) -> Verdict:
@@ -127,7 +169,7 @@ def _text(cells: Cells, numbers: Numbers) -> Verdict:
     distinct, codes = cells.distinct
     if numbers.share < 0.5 or (numbers.unit and len(distinct) <= _FEW_VALUES):
         column = _category(cells, declared=False)
-        amounts = matches(distinct, r"[-+<>~(\p{Sc} ]*\d[\d.,]*\)? ?[\pL\p{Sc}%]{0,4}").mean()
+        amounts = matches(distinct, _AMOUNT).mean()
         if amounts <= 0.8 or len(distinct) <= _FEW_VALUES:
             return Verdict(column)
     else:

@@ -28,6 +28,7 @@ _WITH_UNIT = (
     rf"(?P<digits>[-+]?[.,]?\d(?:[\d.,{_GROUPERS}]*\d)?\.?(?:[eE][-+]?\d+)?)[{_SPACES}]*"
     r"(?P<after>(?:[\pL\p{Sc}\p{So}%][^\s\d]{0,11}[23]?)?)$"
 )
+_ACCOUNTING = [(r"^(\p{Sc}?) *\((.*\d.*)\)$", r"-\1\2"), (r"^(.*\d)-$", r"-\1")]  # (12) and 12-
 _PLAIN = re.compile(r"-?(?:[0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?|inf)")
 # 1.234 is a little over one, or over a thousand.
 _POINT_OR_THOUSANDS = r"[-+]?(?:\d+|[1-9]\d{0,2}\.\d{3})"
@@ -170,6 +171,9 @@ def _split_unit(text: pa.Array) -> tuple[pa.Array, str]:
     Cells with any other unit do not come out as numbers: 900 beside 1.5k is not 900k.
     """
     text = pc.replace_substring(text.cast(pa.string()), "−", "-")
+    if pc.any(pc.or_(pc.ends_with(text, ")"), pc.ends_with(text, "-"))).as_py():
+        for pattern, replacement in _ACCOUNTING:
+            text = pc.replace_substring_regex(text, pattern, replacement)
     if 2 * matches(text, r"[-+\d.,eE]+").sum() > len(text):
         return text, ""
     parts = pc.extract_regex(text, _WITH_UNIT)

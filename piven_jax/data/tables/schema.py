@@ -10,7 +10,7 @@ from piven_jax.data.tables.cells import quote
 from piven_jax.data.tables.columns import COLUMN_KINDS, CategoryColumn, Column
 from piven_jax.data.tables.inference import infer_column, suspected_marker
 from piven_jax.data.tables.numbers import check_numbers
-from piven_jax.data.tables.table import Table, as_table, list_names
+from piven_jax.data.tables.table import Table, as_table, list_names, made_up
 from piven_jax.errors import UserError
 
 FORMAT_VERSION = 1
@@ -79,6 +79,11 @@ class Schema:
         table = as_table(data)
         renames = self._match_names(table) if table.has_header else self._match_positions(table)
         absent = [column.name for column in self.columns if column.name not in renames.values()]
+        if absent and not renames and made_up(self.names):
+            raise UserError(
+                f"The model's columns have no names, and {table.title} has some. Give the columns "
+                "in the training order, and pass --no_header --header_line=2 to skip the names."
+            )
         if absent:
             spare = [name for name in table.names if name not in renames]
             raise UserError(

@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -167,6 +167,8 @@ def as_table(data: Any) -> Table:
         return data
     if not isinstance(data, pd.DataFrame) and hasattr(data, "to_pandas"):  # Arrow, Polars
         data = data.to_pandas()
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+        data = pd.DataFrame(list(data))
     if not isinstance(data, pd.DataFrame):
         # A list of mixed rows would otherwise turn into strings, "nan" among them.
         array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
@@ -206,6 +208,11 @@ def column_names(header: Sequence[str], where: str) -> list[str]:
         places = " and ".join([str(i) for i, other in enumerate(names, 1) if other == name][:2])
         raise UserError(f"{where}: columns {places} are both called {quote(name)}. Rename one.")
     return names
+
+
+def made_up(names: Sequence[str]) -> bool:
+    """Whether these are the names that a table without any is given."""
+    return all(name == f"column_{place}" for place, name in enumerate(names, 1))
 
 
 def list_names(names: Sequence[str], most: int = 12) -> str:

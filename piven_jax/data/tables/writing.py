@@ -15,7 +15,9 @@ from piven_jax.files import atomic_path
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 # Some spreadsheets trim blanks before they look, and some take the full-width signs too.
-_FORMULA = "(?s)\\s*[-+=@\uff0d\uff0b\uff1d\uff20].*[^-\\s].*"
+_SIGN = "\\s*[-+=@\uff0d\uff0b\uff1d\uff20]"
+_FORMULA = f"(?s){_SIGN}.*[^-\\s].*"
+_SPLITS = f"(?s).*(?:\r|[,;\t]{_SIGN}).*"
 
 
 def check_output(path: str | Path) -> None:
@@ -48,7 +50,7 @@ def write_table(path: str | Path, frame: pd.DataFrame, *, escape: bool = True) -
                     sep=_SEPARATORS[path.suffix.lower()],
                     index=False,
                     lineterminator="\n",
-                    quoting=csv.QUOTE_NONNUMERIC if _has_return(frame) else csv.QUOTE_MINIMAL,
+                    quoting=csv.QUOTE_NONNUMERIC if _could_split(frame) else csv.QUOTE_MINIMAL,
                 )
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Name another place.") from error
@@ -88,10 +90,14 @@ def _is_formula(text: pd.Series) -> np.ndarray:
     return formulas
 
 
-def _has_return(frame: pd.DataFrame) -> bool:
-    """Before Python 3.13, `csv` does not quote a lone carriage return, which would split a row."""
+def _could_split(frame: pd.DataFrame) -> bool:
+    """Whether a cell that `csv` may leave unquoted could be read as two.
+
+    Before Python 3.13 it does not quote a lone carriage return. And a spreadsheet may split at any
+    of the usual separators, and run what follows.
+    """
     texts = [pd.Series(frame.columns, dtype="string"), *_text_columns(frame).values()]
-    return any(text.str.contains("\r", regex=False).any() for text in texts)
+    return any(matches(pa.array(text), _SPLITS).any() for text in texts)
 
 
 def _with_one_type_a_column(frame: pd.DataFrame) -> pd.DataFrame:

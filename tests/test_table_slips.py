@@ -1,0 +1,156 @@
+"""Input that can be read, but perhaps not as it was meant: it gets the right value or a word."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from small_models import cheap, houses, plan
+
+from piven_jax import fitting
+from piven_jax.calibrated import Roles
+from piven_jax.data.tables.options import ReadOptions
+from piven_jax.data.tables.schema import fit_schema
+from piven_jax.data.tables.table import as_table
+from piven_jax.errors import UserError
+from piven_jax.experiments import predict
+
+X, Y = houses()
+NEW = houses(100, seed=1)
+
+
+def forest(**parameters):
+    return cheap("quantile_forest", **parameters)
+
+
+@pytest.fixture
+def fitted():
+    return forest().fit(X, Y)
+
+
+def schema_of(cells):
+    return fit_schema(pd.DataFrame({"x": np.resize(cells, 60), "other": np.sin(range(60))}))
+
+
+@pytest.mark.parametrize(
+    "cells, values",
+    [
+        (["(1,200.50)", "3.25", "(7)"], [-1200.5, 3.25, -7]),
+        (["1.200,50-", "3,25", "7-"], [-1200.5, 3.25, -7]),
+        (["($1,200.50)", "$3.25", "$ (7)"], [-1200.5, 3.25, -7]),
+        (["(50%)", "25%", "-"], [-0.5, 0.25, np.nan]),
+    ],
+)
+def test_accountants_negatives_are_numbers(cells, values):
+    schema = schema_of(cells)
+    for cell, value in zip(cells, values, strict=True):
+        row = pd.DataFrame({"x": [cell], "other": 0.0})
+        np.testing.assert_array_equal(schema.encode(row).features, [[value, 0]])
+
+
+@pytest.mark.parametrize("cells", [["1", "1-", "2", "2-"], ["1-", "2+", "2", "3"], ["(1)", "(2)"]])
+def test_grades_are_not_negative_numbers(cells):
+    assert set(schema_of(cells).columns[0].levels) == set(cells)
+
+
+@pytest.mark.parametrize("spelling", ["{}+", "{}*", "≈{}", "\uff11\uff0e{}"])
+def test_amounts_that_cannot_be_read_are_not_dropped_without_a_warning(spelling):
+    [warning] = schema_of([spelling.format(amount) for amount in range(100, 160)]).warnings
+    assert "is not a number like the others" in warning
+
+
+@pytest.mark.parametrize("cells", [["AA", "Aa", "aa"], ["AA", "Aa", "B"]])
+def test_common_levels_that_differ_only_in_case_are_warned_of(cells):
+    [warning] = schema_of(cells).warnings
+    assert "'AA' and 'Aa' count as one level" in warning
+    assert not schema_of(["AA", "B"] * 29 + ["Aa", "b"]).warnings
+
+
+def test_rows_in_time_order_or_of_one_subject_get_a_hint():
+    def hints(frame, **roles):
+        chosen = plan("quantile_forest", roles=Roles(**roles))
+        return " ".join(fitting.prepare(as_table(frame), Y.to_numpy(), chosen).notes)
+
+    assert not hints(X.assign(row_id=range(200), shop_id=np.arange(200) % 3))
+    visits = X.assign(patient=np.arange(200) // 4).sort_values("sold", ascending=False)
+    assert "pass time='sold'" in hints(visits)
+    assert "200 rows share 50 values of 'patient'" in hints(visits)
+    assert not hints(visits, time="sold", subject="patient")
+
+
+def test_a_level_given_as_alpha_is_warned_of(fitted):
+    message = r"0\.9 stands for 10% intervals\. For 90%, give 0\.1\."
+    with pytest.warns(UserWarning, match=message):
+        forest(alpha=0.9).fit(X, Y)
+    with pytest.warns(UserWarning, match=message):
+        fitted.predict_interval(X, 0.9)
+    assert "For 90%" in fitted.model_.predict(X, 0.9).notes[-1]
+
+
+def test_calibrating_on_targets_in_another_unit_is_warned_of(fitted):
+    with warnings.catch_warnings(action="error"):
+        fitted.calibrate(*NEW)
+    with pytest.warns(UserWarning, match="hold only .* training unit"):
+        fitted.calibrate(NEW[0], 2.2 * NEW[1])
+
+
+def test_a_whole_number_is_a_label_before_it_is_a_position():
+    estimator = forest(drop=[2], group=5).fit(X.set_axis(range(1, 6), axis="columns"), Y)
+    assert estimator.columns_["2"] == "not learned: dropped"
+    assert estimator.model_.roles.group == "5"
+
+
+def test_records_are_rows(fitted):
+    np.testing.assert_array_equal(fitted.predict(NEW[0].to_dict("records")), fitted.predict(NEW[0]))
+    with pytest.raises(UserError, match=r"\[X\] for one row"):
+        fitted.predict(NEW[0].iloc[0].to_dict())
+
+
+@pytest.mark.parametrize(
+    "targets, message",
+    [
+        (X.town, "finite number for each row of X: could not convert"),
+        (Y.mask(Y > 9), "finite number for each row of X: .* NaN"),
+        (Y[:50], "finite number for each row of X: .* inconsistent"),
+        (X.sold, "dates or durations"),
+        (pd.to_timedelta(Y, "h"), "dates or durations"),
+    ],
+)
+def test_targets_that_are_not_numbers_are_refused_and_the_last_fit_stands(fitted, targets, message):
+    points = fitted.predict(X)
+    with pytest.raises(UserError, match=message):
+        fitted.fit(X[["area"]], targets)
+    np.testing.assert_array_equal(fitted.predict(X.to_numpy()), points)
+
+
+@pytest.mark.parametrize(
+    "name, value",
+    [("group", X.town), ("subject", ["ref", "town"]), ("alpha", [0.1]), ("num_folds", 2.5)],
+)
+def test_a_parameter_of_the_wrong_type_is_named(name, value):
+    with pytest.raises(UserError, match=f"{name} must be .*, not a {type(value).__name__}"):
+        forest(**{name: value}).fit(X, Y)
+
+
+def test_predict_says_when_empty_rows_put_its_output_out_of_line(tmp_path):
+    forest().fit(X[["area"]], Y).save(tmp_path / "model")
+
+    def notes(text):
+        (tmp_path / "new.csv").write_text(text)
+        return predict.run(tmp_path / "model", tmp_path / "new.csv", tmp_path / "out.csv").notes
+
+    spanning = 'area,remark\n0.1,"two\nlines"\n0.2,a\n'
+    assert not notes(spanning + "\n\n")
+    [note] = notes(spanning + ",\n\n0.3,b\n")
+    assert "Skipped 2 empty rows" in note and "new.csv, line 4" in note
+
+
+def test_a_model_fitted_on_an_array_says_how_to_give_it_a_file_with_names(tmp_path):
+    estimator = forest().fit(X[["area"]].to_numpy(), Y)
+    estimator.save(tmp_path / "model")
+    (tmp_path / "new.csv").write_text("area\n0.25\n0.5\n")
+    paths = (tmp_path / "model", tmp_path / "new.csv", tmp_path / "out.csv")
+    with pytest.raises(UserError, match="--no_header --header_line=2"):
+        predict.run(*paths)
+    prediction = predict.run(*paths, options=ReadOptions(header=False, header_line=2))
+    np.testing.assert_array_equal(prediction.interval.point, estimator.predict([[0.25], [0.5]]))
