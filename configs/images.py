@@ -15,16 +15,25 @@ from piven_jax.configs.base import base_config
 from piven_jax.errors import unknown
 
 _RESNET = "timm/resnet18.a1_in1k"
+_WITH_BETA = ("piven", "poo", "moi")
 
-# Small trained convolutions on stored ResNet-18 features, which suits a CPU and few images.
+# Small trained convolutions on stored ResNet-18 features, which suits a CPU and few images. The
+# numbers were chosen on HC18's validation subjects, which no split tests.
 _TRANSFER = {
     "epochs": 45,
     "batch_size": 64,
-    "learning_rate": 0.003,
+    "learning_rate": 0.01,
+    "weight_decay": 5e-4,
+    "clip_norm": 1.0,
+    "bound_bias": 2.0,
     "schedule": {"kind": "step", "epochs": 15, "factor": 0.3},
     "network": {
         **{"backbone": "resnet18", "stages": 3, "weights": _RESNET, "frozen": True},
-        **{"convolutions": (48, 48), "hidden": (64,), "dropout": (0.1, 0.0)},
+        **{"convolutions": (48, 48), "hidden": (64,), "dropout": (0.0, 0.0)},
+    },
+    "tuned": {
+        **{method: {"softness": 40.0} for method in ("qd", "qd_plus")},
+        **{method: {"softness": 40.0, "beta": 0.1} for method in _WITH_BETA},
     },
 }
 _VARIANTS: dict[str, dict[str, Any]] = {
@@ -56,7 +65,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
             **{"flip": 0.5, "rotation": 20.0, "shear": 0.2, "shift": 0.2, "zoom": 0.2},
             "probability": 0.25,
         },
-        "tuned": {method: {"beta": 0.1} for method in ("piven", "poo", "moi")},
+        "tuned": {method: {"beta": 0.1} for method in _WITH_BETA},
     },
     "bone_age": {
         "epochs": 50,
