@@ -10,6 +10,7 @@ With a workdir of `piven images` as --model, --data is a folder of images.
 """
 
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -27,7 +28,7 @@ def _run() -> None:
     start_jax()
     model, data, out = (Path(path).expanduser() for path in (given.model, given.data, given.out))
     names = ("alpha", "max_width", "escape", "overwrite", "trust_method")
-    choices = {name: given[name].value for name in names}
+    choices: dict[str, Any] = {name: given[name].value for name in names}
     is_workdir = (model / "config.json").exists() and not (model / "model.json").exists()
     if is_workdir and read_config(model).get("experiment") == "images":
         with needs_extra("images"):
