@@ -29,6 +29,11 @@ def data_dir() -> Path | None:
     return Path(folder).expanduser().absolute() if folder else None
 
 
+def is_offline() -> bool:
+    """Whether the user has forbidden downloads."""
+    return os.environ.get("PIVEN_OFFLINE", "") not in ("", "0")
+
+
 @contextlib.contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yields a path to write to, with the same suffix, which becomes `path` on success."""

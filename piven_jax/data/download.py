@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import shutil
 import tempfile
 import zipfile
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from piven_jax.errors import UserError
-from piven_jax.files import cache_dir, data_dir
+from piven_jax.files import cache_dir, data_dir, is_offline
 
 RETRIES = 2
 TIMEOUT_SECONDS = 30
@@ -52,7 +51,7 @@ def fetch(source: Source) -> Path:
     """
     if found := find(source.path):
         return found
-    if os.environ.get("PIVEN_OFFLINE", "") not in ("", "0"):
+    if is_offline():
         raise _bring_by_hand(source, "PIVEN_OFFLINE is set")
 
     import requests  # With pooch, a fifth of a second that most runs need not spend.

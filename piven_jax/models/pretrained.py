@@ -9,6 +9,7 @@ import numpy as np
 import safetensors
 
 from piven_jax.errors import UserError
+from piven_jax.files import is_offline
 from piven_jax.models.backbones import Backbone
 
 _TORCH_NAMES = {
@@ -38,14 +39,20 @@ def find_weights(source: str) -> Path:
     # The copy in hand comes first, so that a later upload cannot change a run that is resumed.
     if isinstance(kept := huggingface_hub.try_to_load_from_cache(source, "model.safetensors"), str):
         return Path(kept)
+    if is_offline():
+        raise _bring_by_hand(source, "PIVEN_OFFLINE is set")
     try:
         return Path(huggingface_hub.hf_hub_download(source, "model.safetensors"))
     except Exception as error:  # each release of the client has its own HTTP library's errors
-        raise UserError(
-            f"Cannot download the weights {source} ({type(error).__name__}). Check the name, or "
-            f"get https://huggingface.co/{source}/resolve/main/model.safetensors and give its path "
-            "as --config.network.weights."
-        ) from error
+        raise _bring_by_hand(source, type(error).__name__) from error
+
+
+def _bring_by_hand(name: str, reason: str) -> UserError:
+    return UserError(
+        f"Cannot download the weights {name} ({reason}). Check the name, or get "
+        f"https://huggingface.co/{name}/resolve/main/model.safetensors and give its path as "
+        "--config.network.weights."
+    )
 
 
 def load_weights(backbone: Backbone, source: str) -> dict[str, Any]:
