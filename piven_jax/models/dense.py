@@ -136,7 +136,9 @@ def _to_few_backward(rows: int, saved: tuple, by_outputs: list[jax.Array]) -> tu
     by_outputs = jax.lax.optimization_barrier(by_outputs)
     by_outputs = [jnp.pad(by_output, (0, inputs.shape[1] - rows)) for by_output in by_outputs]
     by_outputs = jax.lax.optimization_barrier(by_outputs)
-    by_weights = jnp.stack([_product(inputs, by_output) for by_output in by_outputs])
+    # Stacked without the barrier, these are copied one element at a time.
+    by_weights = jax.lax.optimization_barrier([_product(inputs, by) for by in by_outputs])
+    by_weights = jnp.concatenate(by_weights).reshape(weights.shape)
     # Element by element, this fuses with the activation's derivative.
     by_inputs = sum(map(jnp.outer, weights, by_outputs))
     return by_weights, jnp.stack([by_output.sum() for by_output in by_outputs]), by_inputs
