@@ -4,7 +4,8 @@
     python benchmarks/speed.py loop concrete 100      # only the cases with all of these words
 
 Each case is a process of its own with an empty compilation cache. Its figures are added to --out as
-it ends, and a case that is there already is passed over. Nothing else should be running.
+it ends, and a case that is there already is passed over: name a new --out to measure afresh.
+Nothing else should be running.
 """
 
 # Only the standard library: a child's peak memory starts from that of its parent.
@@ -33,6 +34,8 @@ WORK = {
     "plain": {"concrete": 45_000, "protein": 10_000, "msd": 500},
     "others": {"concrete": 18_000, "protein": 10_000, "msd": 500},
 }
+# Our time includes the initialisation and the transfers, which a few steps would not outweigh.
+OUR_FEWEST_STEPS = {"concrete": 1800, "protein": 411, "msd": 20}
 MOST_STEPS = {"ours": 14_400, "plain": 14_400, "python": 7_200, "torch": 450, "compiled": 900}
 
 
@@ -82,7 +85,8 @@ class Cases:
 
     def loop(self, name, members, entry):
         table, work = self._table(name), WORK.get(entry, WORK["others"])[name]
-        recipe, steps = table["recipe"], max(2, min(work // members, MOST_STEPS[entry]))
+        fewest = OUR_FEWEST_STEPS[name] if entry == "ours" else 2
+        recipe, steps = table["recipe"], max(fewest, min(work // members, MOST_STEPS[entry]))
         request = {"table": table["path"], "recipe": recipe, "members": members, "steps": steps}
         if entry in ("torch", "compiled"):
             figures = self._job("torch", "loop", compiled=entry == "compiled", **request)
@@ -148,9 +152,14 @@ def every_case():
 
 
 def read_results(path):
-    """By case. Of a case that was measured again, the last."""
-    rows = map(json.loads, path.read_text().splitlines()) if path.exists() else ()
-    return {row["case"]: row for row in rows}
+    """By case. Of a case that was measured several times, the median of each figure."""
+    by_case = {}
+    for row in map(json.loads, path.read_text().splitlines() if path.exists() else ()):
+        by_case.setdefault(row["case"], []).append(row)
+    return {
+        case: {name: statistics.median_low(row[name] for row in rows) for name in rows[0]}
+        for case, rows in by_case.items()
+    }
 
 
 def main():
@@ -160,7 +169,7 @@ def main():
     parser.add_argument("words", nargs="*", help="as in: loop protein 1000 plain")
     parser.add_argument("--torch", help="a Python with torch and NumPy; without it, no PyTorch")
     parser.add_argument("--out", type=Path, default=HERE / "results" / "speed.jsonl")
-    parser.add_argument("--again", action="store_true", help="measure finished cases too")
+    parser.add_argument("--again", action="store_true", help="add a measurement to finished cases")
     parser.add_argument("--minutes", type=float, default=1e9, help="start no case after this")
     arguments = parser.parse_args()
     chosen = [case for case in every_case() if set(arguments.words) <= set(map(str, case))]
