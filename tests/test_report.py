@@ -109,6 +109,20 @@ def test_only_like_is_compared_with_like(tmp_path):
     assert other_alpha["MPIW"] == "1.05 ± 0.06"  # The paper has no figure at that alpha.
 
 
+def test_a_run_of_fewer_splits_does_not_win_by_having_the_easy_ones(tmp_path):
+    workdir(tmp_path / "a", widths=[1.0, 1.0, 9.0])
+    workdir(tmp_path / "b", "qd", [2.0, 2.0])
+    scores = [row["Interval score"] for row in tables_of(tmp_path)["tabular/scores"]]
+    assert scores == ["**7.33 ± 5.33**", "4.00 ± 0.00"]
+
+
+def test_a_table_on_its_own_still_names_diverged_members(tmp_path):
+    workdir(tmp_path / "a", results={"diverged": [{"split": 0, "member": 3}]})
+    with pytest.warns(UserWarning, match="diverged"):
+        report.run([tmp_path], out := tmp_path / "tables.tex")
+    assert "diverged and are left out: 1 of PIVEN on yacht." in out.read_text()
+
+
 def test_a_gathering_workdir_is_no_rival_of_its_own_runs(tmp_path):
     for dataset in ("sine", "skew"):
         about = {"experiment": "synthetic", "dataset": dataset}

@@ -47,13 +47,22 @@ _SHAPES = {
 def _caption(runs: Sequence[Run], rows: Sequence[Sequence[Cell]]) -> str:
     cells = [cell for row in rows for cell in row]
     quoted = any(run.label == "QD+" and run.paper and "picp" not in run.paper for run in runs)
+    uneven = len({(run.dataset, len(run.splits)) for run in runs}) > len({r.dataset for r in runs})
+    bold = "Bold: the dataset's lowest score or error" + ", on the splits that all have" * uneven
+    diverged = "; ".join(
+        f"{len(members)} of {run.label} on {run.dataset}"
+        + (" at {} {:g}".format(*run.swept) if run.swept else "")
+        for run in runs
+        if (members := run.results.get("diverged"))
+    )
     sentences = {
         "Mean ± standard error over splits.": True,
         "MPIW and the interval score are in standard deviations of the target.": True,
         "The second figure is the paper's.": any(cell.aside for cell in cells),
         "For QD+ it is the width that the paper quotes from that method's authors.": quoted,
-        "Bold: the dataset's lowest score or error.": any(cell.bold for cell in cells),
+        f"{bold}.": any(cell.bold for cell in cells),
         "† Coverage is clearly short of its aim.": any(cell.warning for cell in cells),
+        f"Members that diverged and are left out: {diverged}.": bool(diverged),
     }
     return " ".join(sentence for sentence, applies in sentences.items() if applies)
 

@@ -83,6 +83,14 @@ def under_covers(run: Run) -> bool:
     return stderr is not None and bool(mean + t * stderr < 1 - run.alpha)
 
 
+def _is_lowest(run: Run, metric: str, rivals: Sequence[Run]) -> bool:
+    """Judged on the splits that all have, since a run of fewer may have drawn the easy ones."""
+    scored = [rival for rival in rivals if metric in rival.summary]
+    shared = [s for s in run.splits if all(metric in rival.splits.get(s, ()) for rival in scored)]
+    totals = {rival: sum(rival.splits[split][metric] for split in shared) for rival in scored}
+    return bool(shared) and len(scored) > 1 and totals[run] == min(totals.values())
+
+
 def metric_cell(run: Run | None, metric: str, rivals: Sequence[Run] = ()) -> Cell:
     """A run's figure with the paper's aside. It is bold if no rival's is lower.
 
@@ -90,12 +98,11 @@ def metric_cell(run: Run | None, metric: str, rivals: Sequence[Run] = ()) -> Cel
     """
     if run is None or metric not in run.summary:
         return Cell(MISSING)
-    means = [rival.summary[metric][0] for rival in rivals if metric in rival.summary]
-    ranked = metric not in (*_SHARES, "mpiw") and len(means) > 1
+    ranked = metric not in (*_SHARES, "mpiw")
     return Cell(
         written(run.summary[metric], decimals=3 if metric in _SHARES else None),
         aside=written(run.paper[metric], decimals=2) if metric in run.paper else "",
-        bold=ranked and run.summary[metric][0] == min(means),
+        bold=ranked and _is_lowest(run, metric, rivals),
         warning=metric == "picp" and under_covers(run),
     )
 
