@@ -14,6 +14,7 @@ from piven_jax.data.tables.schema import fit_schema
 from piven_jax.data.tables.table import as_table
 from piven_jax.errors import UserError
 from piven_jax.experiments import predict
+from piven_jax.reports.assessment import advice, assess
 
 X, Y = houses()
 NEW = houses(100, seed=1)
@@ -154,3 +155,12 @@ def test_a_model_fitted_on_an_array_says_how_to_give_it_a_file_with_names(tmp_pa
         predict.run(*paths)
     prediction = predict.run(*paths, options=ReadOptions(header=False, header_line=2))
     np.testing.assert_array_equal(prediction.interval.point, estimator.predict([[0.25], [0.5]]))
+
+
+@pytest.mark.parametrize("rows, flattered", [(19, True), (23, True), (24, False)])
+def test_coverage_that_holds_by_construction_is_called_so(fitted, rows, flattered):
+    model = fitted.model_
+    held_out, _ = model.hold_out(model.schema.align(NEW[0][:rows]), NEW[1][:rows].to_numpy())
+    model = model.calibrated_on(held_out, "later")
+    tips = " ".join(advice(model, held_out, assess(model, held_out)))
+    assert ("too few held-out rows" in tips) == flattered  # Four fifths of 24 rows are 19.

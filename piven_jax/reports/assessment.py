@@ -165,6 +165,12 @@ def assess(model: Model, held_out: HeldOut, before: Interval | None = None) -> A
 def advice(model: Model, held_out: HeldOut, assessment: Assessment) -> list[str]:
     """What the figures suggest doing."""
     lines, overall = [], assessment.evaluation.overall
+    fewest_others = len(held_out.parts) - np.bincount(held_out.parts).max()
+    if model.calibration is not None and fewest_others < conformal.rows_needed(model.alpha):
+        lines.append(
+            "There are too few held-out rows to check the calibration: some are scored with a "
+            "margin that they helped to set, so the coverage shown is too high."
+        )
     if assessment.weak:
         column, level, scores = assessment.weak[0]
         lines.append(
