@@ -27,7 +27,7 @@ def score_split(
     broken = ~np.isfinite(interval).all(axis=0)
     if broken.any():
         raise UserError(
-            f"{broken.sum()} of {len(broken)} predictions are not finite. "
+            f"{broken.sum()} of {broken.size} predictions are not finite. "
             "Lower learning_rate, or check the method's interval and aggregation."
         )
     scores = {"rmse": metrics.rmse(interval, targets), "mae": metrics.mae(interval, targets)}

@@ -170,7 +170,7 @@ def _draw(
     return ["intervals.png", "training.png"]
 
 
-def _estimate(mean: float, stderr: float | None, decimals: int) -> str:
+def _estimate(mean: float, stderr: float | None, *, decimals: int) -> str:
     return f"{mean:.{decimals}f}" + ("" if stderr is None else f" ± {stderr:.{decimals}f}")
 
 
@@ -184,7 +184,7 @@ def _describe(results: Mapping[str, Any], folder: Path, from_before: bool) -> st
     for name, label in _LABELS.items():
         if name in summary:
             ours = _estimate(**summary[name], decimals=3 if summary[name]["mean"] > 0.1 else 4)
-            theirs = f"paper {_estimate(*paper[name], 2)}" if name in paper else ""
+            theirs = f"paper {_estimate(*paper[name], decimals=2)}" if name in paper else ""
             lines.append(f"  {label:<22}{ours:<20}{theirs}".rstrip())
     if outside := summary.get("point_outside", {}).get("mean"):
         lines.append(f"  The point lies outside its interval on {outside:.2%} of rows.")

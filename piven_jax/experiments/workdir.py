@@ -130,7 +130,7 @@ def write_history(workdir: Path, histories: Sequence[Mapping[str, np.ndarray]]) 
     """Writes `history.csv` from each split's {name: value by epoch}, which may be empty."""
     names = list(histories[0])
     epochs = len(histories[0][names[0]]) if names else 0
-    columns = {
+    columns: dict[str, np.ndarray] = {
         "split": np.repeat(np.arange(len(histories)), epochs),
         "epoch": np.tile(np.arange(1, epochs + 1), len(histories)),
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -47,7 +48,7 @@ def methods_by_dataset(path: Path, runs: Sequence[Run], reference: str) -> None:
 
         def mark(axes: Axes, run: Run, mean: float, stderr: float | None, **look: str) -> None:
             place = datasets.index(run.dataset) + offsets[run.label]
-            style = {"ms": 4, "lw": 1, "ls": "none", **looks[run.label], **look}
+            style: dict[str, Any] = {"ms": 4, "lw": 1, "ls": "none", **looks[run.label], **look}
             axes.errorbar(mean, place, xerr=stderr, **style)
 
         for run in runs:

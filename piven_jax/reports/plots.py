@@ -3,9 +3,11 @@
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, Literal
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib import rcsetup
 from matplotlib.figure import Figure
 
 from piven_jax import metrics
@@ -16,8 +18,8 @@ BLUE, ORANGE, GREEN, RED, PURPLE, GREY = COLOURS = (
     *("#2166ac", "#e08214", "#1b9e77"),
     *("#d6304a", "#7b5ab5", "#606770"),
 )
-_STYLE = {
-    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+_STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": rcsetup.cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 11,
@@ -30,7 +32,9 @@ _MOST_DRAWN = 400
 
 @contextlib.contextmanager
 def figure(
-    path: Path, size: tuple[float, float] = (7.0, 4.0), layout: str | None = "constrained"
+    path: Path,
+    size: tuple[float, float] = (7.0, 4.0),
+    layout: Literal["constrained"] | None = "constrained",
 ) -> Iterator[Figure]:
     """Yields a figure of `size` inches to draw on, then saves it atomically as a PNG."""
     with mpl.rc_context(_STYLE):

@@ -124,7 +124,7 @@ class Run:
 
     def _tested(self, split: int) -> np.ndarray:
         rows = self.predictions[self.predictions["split"] == split]
-        return np.float32([rows["row"], rows["target"]])[:, np.argsort(rows["row"])]
+        return np.array([rows["row"], rows["target"]], np.float32)[:, np.argsort(rows["row"])]
 
 
 def _label(about: Mapping[str, Any]) -> str:
