@@ -35,7 +35,7 @@ WORK = {
     "others": {"concrete": 18_000, "protein": 10_000, "msd": 500},
 }
 # Our time includes the initialisation and the transfers, which a few steps would not outweigh.
-OUR_FEWEST_STEPS = {"concrete": 1800, "protein": 411, "msd": 20}
+OUR_FEWEST_STEPS = {"concrete": 7200, "protein": 411, "msd": 20}
 MOST_STEPS = {"ours": 14_400, "plain": 14_400, "python": 7_200, "torch": 450, "compiled": 900}
 
 
