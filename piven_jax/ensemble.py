@@ -13,6 +13,7 @@ import numpy as np
 import optax
 from numpy.typing import ArrayLike
 
+from piven_jax import distributed
 from piven_jax.aggregation import member_spread
 from piven_jax.errors import UserError, check_at_least, check_seed, unknown
 from piven_jax.intervals import Interval
@@ -301,7 +302,8 @@ def fit_ensembles(
     )
     blocks = list(_blocks(tasks, features.shape[1] + 1))
     fitted: dict[int, Ensemble] = {}
-    with progress_bar(len(blocks) * recipe.epochs, "Training", progress) as bar:
+    show = progress and distributed.is_writer()
+    with progress_bar(len(blocks) * recipe.epochs, "Training", show) as bar:
         for number, groups in enumerate(blocks):
             starts = np.cumsum([0] + [sizes[group[0]] for group in groups])
             table = np.empty((starts[-1], features.shape[1] + 1), np.float32)
