@@ -1,7 +1,7 @@
 """Mean coverage of split and cross calibration over simulated datasets.
 
     python benchmarks/coverage.py
-    python benchmarks/coverage.py --method=auto --datasets=30 --calibrations=cross
+    python benchmarks/coverage.py --method=auto --datasets=70 --calibrations=cross
 
 Each dataset has its own curve and its own uneven noise, 500 rows to fit and 2,000 to test. One
 model, trained for 95%, is asked for each level. Writes results/coverage_METHOD.csv, and exits with
