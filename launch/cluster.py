@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from absl import flags
 
@@ -45,7 +45,7 @@ def define_cluster_flags() -> None:
 
 def read_cluster() -> Cluster | None:
     """The checked flags, or None for a process on its own."""
-    given = {name: flags.FLAGS[name].value for name in Cluster._fields[:3]}
+    given: dict[str, Any] = {name: flags.FLAGS[name].value for name in Cluster._fields[:3]}
     missing = [f"--{name}" for name, value in given.items() if value is None]
     if len(missing) == len(given):
         return None

@@ -307,7 +307,8 @@ def fit_ensembles(
         for number, groups in enumerate(blocks):
             starts = np.cumsum([0] + [sizes[group[0]] for group in groups])
             table = np.empty((starts[-1], features.shape[1] + 1), np.float32)
-            first_rows, scalers = {}, {}
+            first_rows: dict[int, int] = {}
+            scalers: dict[int, tuple[Scaler, Scaler]] = {}
             for group, start in zip(groups, starts, strict=False):
                 scaled = _standardised(features, targets, tasks[group[0]], seed, table[start:])
                 first_rows |= dict.fromkeys(group, start)

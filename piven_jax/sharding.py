@@ -26,13 +26,13 @@ def use_all_cores() -> None:
     Call it before JAX's first computation. A device count that is already set is kept.
     """
     forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if jax.config.jax_num_cpu_devices < 0 and not forced:
+    if jax.config.values["jax_num_cpu_devices"] < 0 and not forced:
         jax.config.update("jax_num_cpu_devices", available_cores())
 
 
 def use_compilation_cache() -> None:
     """Keeps compiled programs in the cache folder, unless JAX was given a folder of its own."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -90,7 +90,7 @@ def test_a_run_traces_and_compiles_once(monkeypatch, caplog):
             return super().apply(params, inputs)
 
     plan = dataclasses.replace(SMOOTH, network=Counting(**dataclasses.asdict(SMOOTH.network)))
-    use_blocks(monkeypatch, count=3, width=2, epochs_a_call=2, parked=False)
+    use_blocks(monkeypatch, num_blocks=3, width=2, epochs_a_call=2, parked=False)
     with jax.log_compiles():
         resident.train(plan, TABLE, FIVE, 7)
         resident.train(plan, TABLE + 1, members_of(plan, 5, seed=1), 3)
@@ -135,7 +135,7 @@ def test_a_members_step_is_the_one_it_takes_alone(monkeypatch, layout):
 
 @pytest.mark.parametrize("parked", [False, True])
 def test_blocks_give_what_one_block_gives(monkeypatch, whole_run, parked):
-    use_blocks(monkeypatch, count=3, width=2, epochs_a_call=2, parked=parked)
+    use_blocks(monkeypatch, num_blocks=3, width=2, epochs_a_call=2, parked=parked)
     progress = []
     assert_close(resident.train(SMOOTH, TABLE, FIVE, 7, progress.append), whole_run)
     assert sum(progress) == pytest.approx(7) and len(progress) > 12
@@ -153,9 +153,9 @@ def test_blocks_hold_every_member_and_fit_in_memory(members, units, devices, on_
     chosen = blocks.choose_blocks(
         state, members, batch_size=100, steps_per_epoch=9, num_devices=devices, on_cpu=on_cpu
     )
-    assert (chosen.count - 1) * chosen.width < members <= chosen.count * chosen.width
+    assert (chosen.num_blocks - 1) * chosen.width < members <= chosen.num_blocks * chosen.width
     assert chosen.width % devices == 0 and chosen.epochs_a_call >= 1
-    on_a_device = chosen.width // devices * (1 if chosen.parked else chosen.count)
+    on_a_device = chosen.width // devices * (1 if chosen.parked else chosen.num_blocks)
     assert on_a_device * state_bytes < 2**32
 
 
@@ -229,7 +229,7 @@ def stop_after(epochs):
 
 
 def test_a_signal_saves_and_any_layout_goes_on(monkeypatch, tmp_path, capsys):
-    use_blocks(monkeypatch, count=3, width=2, epochs_a_call=2, parked=False)
+    use_blocks(monkeypatch, num_blocks=3, width=2, epochs_a_call=2, parked=False)
     train = functools.partial(resident.train, SMOOTH, TABLE, FIVE, 7)
     expected = train()
     with pytest.raises(InterruptedRunError, match="saved after epoch 4 of 7"):

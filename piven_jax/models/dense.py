@@ -9,14 +9,14 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-Params = dict[str, jax.Array]
+Params = Mapping[str, jax.Array]
 
 _MOST_NARROW_INPUTS = 12
 _MOST_NARROW_OUTPUTS = 4
@@ -37,7 +37,7 @@ def _relu_tangent(primals: tuple, tangents: tuple) -> tuple:
     return outputs, jnp.where(outputs > 0, tangents[0], 0)
 
 
-ACTIVATIONS = {"relu": _relu, "silu": jax.nn.silu, "tanh": jnp.tanh}
+ACTIVATIONS: dict[str, Callable] = {"relu": _relu, "silu": jax.nn.silu, "tanh": jnp.tanh}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +57,7 @@ class DenseNetwork:
     activation: str = "relu"
     init_std: float | None = None
 
-    def init(self, key: jax.Array, num_features: int, settings: Mapping[str, Any]) -> Params:
+    def init(self, key: jax.Array, num_features: int, settings: Mapping[str, Any]) -> dict:
         """`weights_i` of shape [outputs, inputs] and `biases_i` of shape [outputs], by layer."""
         sizes = (num_features, *self.hidden, len(self.output_biases))
         shapes = [(outputs, inputs) for inputs, outputs in itertools.pairwise(sizes)]
@@ -70,7 +70,7 @@ class DenseNetwork:
         params = {}
         for layer, (shape, draw) in enumerate(zip(shapes, jnp.split(draws, ends), strict=False)):
             glorot = self.init_std is None
-            scale = math.sqrt(6 / sum(shape)) if glorot else self.init_std
+            scale = math.sqrt(6 / sum(shape)) if self.init_std is None else self.init_std
             params[f"weights_{layer}"] = draw.reshape(shape) * scale
             params[f"biases_{layer}"] = jnp.full(shape[0], 0.0 if glorot else 0.1, jnp.float32)
         biases = jnp.array([bias for _, bias in self.output_biases], jnp.float32)

@@ -26,13 +26,13 @@ class Blocks(NamedTuple):
     """One compiled program serves every block.
 
     Attributes:
-      count: how many blocks there are.
+      num_blocks: how many there are.
       width: the members of each, over all devices. The last block is padded with repeats.
       epochs_a_call: how far a block goes before the next has its turn.
       parked: whether a block leaves the devices after its turn.
     """
 
-    count: int
+    num_blocks: int
     width: int
     epochs_a_call: int
     parked: bool
@@ -64,7 +64,7 @@ def choose_blocks(
     rows = (size if on_cpu else 1) * steps_per_epoch * batch_size
     epochs = _MULTIPLY_ADDS_A_CALL // (rows * (num_params + _ROW_OVERHEAD_MULTIPLY_ADDS))
     return Blocks(
-        count=math.ceil(share / size),
+        num_blocks=math.ceil(share / size),
         width=size * num_devices,
         epochs_a_call=min(max(epochs, 1), _MOST_EPOCHS_A_CALL),
         parked=share * state_bytes > _RESIDENT_STATE_BYTES,

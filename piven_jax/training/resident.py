@@ -167,10 +167,9 @@ def program(plan: Plan, mesh: Mesh, most_epochs: int) -> Any:
 
 def program_inputs(plan: Plan, num_features: int, members: Members) -> tuple[Any, Members, Any]:
     """Each member's blank state, the members in the program's types, and their strides."""
-    members = Members(
-        *(np.asarray(whole, np.uint32) for whole in members[:3]),
-        *({k: np.asarray(v, np.float32) for k, v in real.items()} for real in members[3:]),
-    )
+    whole = [np.asarray(numbers, np.uint32) for numbers in members[:3]]
+    real = [{k: np.asarray(v, np.float32) for k, v in named.items()} for named in members[3:]]
+    members = Members._make([*whole, *real])
     sizes, which = np.unique(members.num_rows, return_inverse=True)
     strides = np.stack([shuffling.coprime_strides(int(n), plan.batch_size) for n in sizes])
     shapes = jax.eval_shape(jax.vmap(functools.partial(initial_state, plan, num_features)), members)
@@ -179,7 +178,7 @@ def program_inputs(plan: Plan, num_features: int, members: Members) -> tuple[Any
 
 def _split(tree: Any, blocks: Blocks) -> list[Any]:
     """Arrays of every member, as blocks. The last is filled up with the first members again."""
-    places = np.arange(blocks.count * blocks.width).reshape(blocks.count, blocks.width)
+    places = np.arange(blocks.num_blocks * blocks.width).reshape(blocks.num_blocks, blocks.width)
     return [jax.tree.map(lambda a, at=at: a[at % len(a)], tree) for at in places]
 
 
@@ -240,8 +239,8 @@ def train(
                 records.append(record)
                 if block:
                     records[block - 1].block_until_ready()
-                    advance((stop - start) / blocks.count)
+                    advance((stop - start) / blocks.num_blocks)
             history[:, start:stop] = _join(records, count)[:, : stop - start]
-            advance((stop - start) / blocks.count)
+            advance((stop - start) / blocks.num_blocks)
             bookmark.reached(stop, lambda: (_join(states, count), history))
     return _join([state.params for state in states], count), history
