@@ -168,7 +168,7 @@ def main():
     )
     parser.add_argument("words", nargs="*", help="as in: loop protein 1000 plain")
     parser.add_argument("--torch", help="a Python with torch and NumPy; without it, no PyTorch")
-    parser.add_argument("--out", type=Path, default=HERE / "results" / "speed.jsonl")
+    parser.add_argument("--out", type=Path, default="runs/speed.jsonl", help="the figures")
     parser.add_argument("--again", action="store_true", help="add a measurement to finished cases")
     parser.add_argument("--minutes", type=float, default=1e9, help="start no case after this")
     arguments = parser.parse_args()
