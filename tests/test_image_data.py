@@ -93,6 +93,14 @@ def test_labels_as_a_spreadsheet_saves_them(tmp_path):
     assert list(dataset(labels=tmp_path / "labels.csv").targets) == [1.5, 2.25]
 
 
+def test_an_accent_finds_its_file_however_it_is_composed(tmp_path):
+    labels = write_folder(tmp_path, 2)
+    (tmp_path / "00.png").rename(tmp_path / "te\u0302te.png")
+    (tmp_path / "01.png").rename(tmp_path / "b\xe9b\xe9.png")
+    labels.write_text("file,target\nt\xeate.png,1\nbe\u0301be\u0301.png,2\n", encoding="utf-8")
+    assert list(dataset(labels=labels).targets) == [1, 2]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

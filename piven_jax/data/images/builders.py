@@ -192,7 +192,7 @@ class OwnImages(LabelledImages, skip_registration=True):
 
     def _sources(self) -> object:
         return [
-            (str(path.absolute()), entry.read and _stamp(path), entry.target, entry.subject)
+            (entry.name, path and (str(path.absolute()), _stamp(path)), entry.target, entry.subject)
             for entry, path in zip(self._listed, self._paths, strict=True)
         ]
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import unicodedata
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -178,8 +179,18 @@ class FolderLabels(NamedTuple):
     options: ReadOptions = ReadOptions()
 
 
-def list_folder(source: FolderLabels, note: Callable[[str], Any]) -> tuple[list[Entry], list[Path]]:
-    """The entries of a user's table, and the path of each. `note` is told how it was read."""
+def _find_file(folder: Path, name: str) -> Path | None:
+    """Windows writes backslashes, and macOS stores an accent apart from its letter."""
+    name = name.replace("\\", "/")
+    spellings = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
+    # Unlike `Path.is_file`, this takes a name that is too long for a file as a missing one.
+    return next(filter(os.path.isfile, (folder / spelling for spelling in spellings)), None)
+
+
+def list_folder(
+    source: FolderLabels, note: Callable[[str], Any]
+) -> tuple[list[Entry], list[Path | None]]:
+    """The entries of a user's table, and the file of each. `note` is told how it was read."""
     from piven_jax.data.tables.reading import read_table
 
     folder = source.folder or source.labels.parent
@@ -199,10 +210,9 @@ def list_folder(source: FolderLabels, note: Callable[[str], Any]) -> tuple[list[
     if source.subject_column:
         column = table.require(source.subject_column, "--config.data.subject_column")
         subjects = table.labels(column).tolist()
-    # A table written on Windows has backslashes.
-    paths = [folder / name.replace("\\", "/") for name in names]
+    paths = [_find_file(folder, name) for name in names]
     entries = [
-        Entry(row, name, path.read_bytes if os.path.isfile(path) else None, float(target), subject)  # noqa: PTH113
+        Entry(row, name, path and path.read_bytes, float(target), subject)
         for row, (name, path, target, subject) in enumerate(
             zip(names, paths, targets, subjects, strict=True)
         )
