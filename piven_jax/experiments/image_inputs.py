@@ -96,7 +96,8 @@ def make_splits(images: ImageSet, data: DataSettings, count: int) -> list[Split]
 
 def weights_checksum(variables: Any) -> int:
     """Of a backbone's pretrained weights, wherever they came from."""
-    return zlib.crc32(np.uint32([zlib.crc32(a) for a in jax.tree.leaves(variables)]).data)
+    each = [zlib.crc32(array) for array in jax.tree.leaves(variables)]
+    return zlib.crc32(np.array(each, np.uint32).data)
 
 
 def make_sources(

@@ -186,7 +186,7 @@ def _run_split(folder: Path, job: _Job, programs: Programs, number: int) -> _Out
     checksum = job.settings["fingerprint"]["of_weights"]
     augmented, plain = image_inputs.make_sources(programs, images, data, split, checksum)
     scaler = fit_scaler(images.targets, split.training)
-    targets = np.float32(scaler.apply(images.targets))
+    targets = np.asarray(scaler.apply(images.targets), np.float32)
     validation = Examples(plain, split.validation, targets)
     units = {"mae": scaler.std, "mpiw": scaler.std / images.targets.std()}
 

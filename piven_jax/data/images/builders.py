@@ -1,5 +1,8 @@
 """TFDS builders, which check and resize every image once and keep the result in the cache."""
 
+# TFDS has no types, so its metaclass's `skip_registration` looks like a stray argument.
+# mypy: disable-error-code="call-arg"
+
 import abc
 import functools
 import hashlib

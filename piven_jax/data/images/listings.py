@@ -212,7 +212,7 @@ def list_folder(
         subjects = table.labels(column).tolist()
     paths = [_find_file(folder, name) for name in names]
     entries = [
-        Entry(row, name, path and path.read_bytes, float(target), subject)
+        Entry(row, name, path.read_bytes if path else None, float(target), subject)
         for row, (name, path, target, subject) in enumerate(
             zip(names, paths, targets, subjects, strict=True)
         )
