@@ -15,14 +15,15 @@ from piven_jax.reports.plots import BLUE, COLOURS, GREY, ORANGE, figure
 from piven_jax.reports.runs import Run, grouped
 
 _METRICS = ("picp", "mpiw", "interval_score", "rmse")
-_MARKERS = "osD^vPX"  # Seven against six colours, so that 42 labels pass before a look repeats.
+_COLOURS = (*COLOURS, "#17becf", "#8c564b")  # The paper's tables have eight methods.
+_MARKERS = "osD^vPX"  # Seven against eight colours, so that 56 labels pass before a look repeats.
 _MOST_PERCENT = 100  # One failed run must not flatten the others.
 _PANELS_ACROSS = 3
 
 
 def _looks(runs: Sequence[Run]) -> dict[str, dict[str, str]]:
     return {
-        label: {"color": COLOURS[n % len(COLOURS)], "marker": _MARKERS[n % len(_MARKERS)]}
+        label: {"color": _COLOURS[n % len(_COLOURS)], "marker": _MARKERS[n % len(_MARKERS)]}
         for n, label in enumerate(dict.fromkeys(run.label for run in runs))
     }
 

@@ -58,7 +58,7 @@ def _caption(runs: Sequence[Run], rows: Sequence[Sequence[Cell]]) -> str:
     sentences = {
         "Mean ± standard error over splits.": True,
         "MPIW and the interval score are in standard deviations of the target.": True,
-        "The second figure is the paper's.": any(cell.aside for cell in cells),
+        "The paper's figure follows ours.": any(cell.aside for cell in cells),
         "For QD+ it is the width that the paper quotes from that method's authors.": quoted,
         f"{bold}.": any(cell.bold for cell in cells),
         "† Coverage is clearly short of its aim.": any(cell.warning for cell in cells),

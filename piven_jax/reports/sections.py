@@ -103,6 +103,7 @@ def _joint_plots(runs: Sequence[Run], reference: str) -> list[Plot]:
         if runs[0].experiment == "tabular" and comparisons.pairs_with(runs, reference):
             methods_by_dataset(path := Path(folder, "methods.png"), runs, reference)
             caption = f"Coverage, and paired differences from {reference}, ± one standard error"
+            caption += " (▸ is off the scale)"
             return [Plot(caption, path.read_bytes())]
         if runs[0].experiment == "images":
             return [

@@ -40,7 +40,7 @@ def sweep_tables(runs: Sequence[Run], setting: str, reference: str) -> dict[str,
                 for dataset in widths
                 for metric, gains in (("mpiw", widths), ("interval_score", scores))
             ],
-            caption + " The second figure is the paper's." * as_paper,
+            caption + " The paper's figure follows ours." * as_paper,
         )
         tables[f"{name}-rmse"] = Table(
             f"{reference}'s gain over {rival} in RMSE",
