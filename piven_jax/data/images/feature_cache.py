@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import shutil
 import zlib
 from collections.abc import Callable
@@ -61,16 +62,26 @@ def cached_features(
 
     def read(wanted: np.ndarray, views: np.ndarray) -> np.ndarray:
         # Read, not mapped, so that the process's memory never grows with the dataset.
-        features = np.empty((len(wanted), *shape), "<f4")
+        features = _aligned_empty((len(wanted), *shape))
         places = np.searchsorted(positions, wanted).tolist()
         for row, place, view in zip(features, places, views.tolist(), strict=True):
-            with files[view][place // _CHUNK].open("rb", buffering=0) as file:
-                file.seek(place % _CHUNK * row_bytes)
-                if file.readinto(row.data) != row_bytes:
-                    raise UserError(f"{file.name} was cut short. Run the same command again.")
+            path = files[view][place // _CHUNK]
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                if os.preadv(descriptor, [row], place % _CHUNK * row_bytes) != row_bytes:
+                    raise UserError(f"{path} was cut short. Run the same command again.")
+            finally:
+                os.close(descriptor)
         return features
 
     return Source(read, views)
+
+
+def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    """float32 that starts at a multiple of 64 bytes, which a CPU device takes without a copy."""
+    size = 4 * math.prod(shape)
+    room = np.empty(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view("<f4").reshape(shape)
 
 
 def _check_room(folder: Path, needed: int) -> None:

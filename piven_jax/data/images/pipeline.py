@@ -52,11 +52,11 @@ def training_batches(
 ) -> Callable[[int], HostBatch]:
     """The batch of each step, from endless passes over `positions`, each reshuffled."""
     stream = grain.MapDataset.source(positions.tolist()).shuffle(seed).repeat()
+    batches = stream.batch(layout.size, batch_fn=np.array)
 
     def batch(step: int) -> HostBatch:
-        chosen = np.array([stream[step * layout.size + place] for place in range(layout.size)])
         views = np.random.default_rng([seed, step]).integers(source.views, size=layout.size)
-        return _read(source, chosen, views, layout)
+        return _read(source, batches[step], views, layout)
 
     return batch
 
