@@ -7,7 +7,7 @@ from jax.scipy.special import ndtri
 
 from piven_jax.errors import unknown
 from piven_jax.intervals import Interval
-from piven_jax.masking import Array, check_shapes, clear_masked
+from piven_jax.masking import Array, check_shapes, clear_masked, square_root
 
 MARGINS = ("standard_error", "standard_deviation", "none")
 
@@ -38,7 +38,8 @@ def _unmasked(members: Array, mask: Array | None) -> Array:
 
 def member_spread(members: Interval) -> Interval:
     """The sample standard deviation over members (PIVEN, Eq. 11); 0 for one member."""
-    return members.map(lambda values: values.std(axis=0, ddof=min(1, len(values) - 1)))
+    ddof = min(1, len(members.point) - 1)
+    return members.map(lambda values: square_root(values.var(axis=0, ddof=ddof)))
 
 
 def aggregate(

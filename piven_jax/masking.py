@@ -54,3 +54,9 @@ def masked_mean(values: Array, mask: Array | None = None) -> Array:
     """The mean of the unmasked rows along the last axis; 0 if all are masked."""
     total, count = clear_masked(values, mask).sum(axis=-1), count_rows(values, mask)
     return total / (count if mask is None else namespace(count).maximum(count, 1))
+
+
+def square_root(values: Array) -> Array:
+    """The square root, with a gradient of 0 and not NaN where a sum of squares is 0."""
+    is_zero = values == 0
+    return namespace(values).sqrt(values + is_zero) * ~is_zero

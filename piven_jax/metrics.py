@@ -12,6 +12,7 @@ from piven_jax.masking import (
     clear_masked,
     masked_mean,
     namespace,
+    square_root,
 )
 
 
@@ -38,7 +39,7 @@ def mpiw(interval: Interval, mask: Array | None = None) -> Array:
 def rmse(interval: Interval, targets: Array, mask: Array | None = None) -> Array:
     """Root mean squared error of the point."""
     interval, targets = checked_rows(interval, targets, mask)
-    return masked_mean((interval.point - targets) ** 2, mask) ** 0.5
+    return square_root(masked_mean((interval.point - targets) ** 2, mask))
 
 
 def mae(interval: Interval, targets: Array, mask: Array | None = None) -> Array:

@@ -69,6 +69,19 @@ def test_aggregation_is_equations_9_to_12(margin, factor):
     np.testing.assert_allclose(spread, std, atol=1e-5)
 
 
+@pytest.mark.parametrize("members", [1, 2])
+def test_members_that_agree_have_the_gradient_of_their_mean(members):
+    def total(values):
+        return aggregate(Interval(values - 1, values + 1, values)).interval.upper.sum()
+
+    np.testing.assert_allclose(jax.jit(jax.grad(total))(jnp.ones((members, 3))), 1 / members)
+
+
+def test_a_perfect_point_has_no_error_and_no_gradient():
+    value, grads = jax.jit(jax.value_and_grad(metrics.rmse))(INTERVAL, INTERVAL.point, MASK)
+    assert value == 0 and not np.any(grads)
+
+
 def test_aggregation_zeroes_masked_rows():
     interval, _ = aggregate(INTERVAL.map(lambda values: jnp.stack([values] * 2)), MASK)
     np.testing.assert_allclose(interval, np.nan_to_num(INTERVAL))
