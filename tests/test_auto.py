@@ -54,7 +54,8 @@ def test_whole_numbers_get_whole_bounds_within_their_caps():
 
 
 def test_a_constant_target_is_returned_exactly():
-    np.testing.assert_array_equal(intervals(np.full(len(NOISE), 0.7)), 0.7)
+    largest_seed = 2**31 - 1
+    np.testing.assert_array_equal(intervals(np.full(len(NOISE), 0.7), seed=largest_seed), 0.7)
 
 
 def test_one_wild_target_and_one_wild_feature_change_little():

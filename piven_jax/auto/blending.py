@@ -181,7 +181,7 @@ def fit_blend(
             max_samples=budget.rows_a_tree,
             max_leaf_targets=16,
             folds=folds,
-            seed=seed + 1,
+            seed=(seed + 1) % 2**31,
         )
         errors = forest.out_of_bag(evidence, alpha)
     guesses = _side_guesses(parts, weights, errors)
