@@ -19,6 +19,7 @@ from piven_jax.launch.cluster import define_cluster_flags, read_cluster, run_tog
 from piven_jax.launch.overrides import apply_overrides, load_config, split_overrides
 
 FLAGS = flags.FLAGS
+_ABSL_REPEAT_NOTE = ";\n    repeat this option to specify a list of values"
 
 
 def _own_flags() -> list[flags.Flag]:
@@ -31,7 +32,8 @@ def _help(doc: str) -> str:
     for flag in _own_flags():
         default = "" if flag.default in (None, "", [], False) else f" Default: {flag.default}."
         name = f"--[no]{flag.name}" if flag.boolean else f"--{flag.name}"
-        lines += [f"  {name}", flags.text_wrap(flag.help + default, 96, " " * 6, " " * 6)]
+        about = flag.help.replace(_ABSL_REPEAT_NOTE, " May be repeated.")
+        lines += [f"  {name}", flags.text_wrap(about + default, 96, " " * 6, " " * 6)]
     return "\n".join(lines)
 
 
@@ -121,6 +123,8 @@ def run_command(
         sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(f"Error: {error}. Check the path, its permissions and the space on its disk.")
+    except MemoryError as error:
+        sys.exit(f"Error: Out of memory. {error}".rstrip(" .") + ". Make the job smaller.")
     except KeyboardInterrupt:
         print("Interrupted. What was finished is kept.", file=sys.stderr)
         sys.exit(130)

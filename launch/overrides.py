@@ -1,6 +1,7 @@
 """`--config=NAME` and `--config.field=value`, in any order and with short errors."""
 
 import importlib
+import inspect
 import runpy
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from ml_collections import ConfigDict
 from piven_jax.errors import UserError, unknown
 
 _PREFIX = "--config."
+_OPEN_SECTIONS = ("loss.", "tuned.")  # Their names depend on the method and the dataset.
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _EXPECTED = {
     bool: "true or false",
@@ -39,22 +41,57 @@ def load_config(name: str, families: Sequence[str]) -> ConfigDict:
     """`family:variant` is a packaged `get_config(variant)`; `file.py[:variant]` is the user's."""
     file, suffix, rest = name.partition(".py")
     if suffix and rest[:1] in ("", ":"):
-        path, variant = Path(file + suffix), rest[1:]
-        if not path.is_file():
-            raise UserError(f"There is no config file {path}. Check the path of --config.")
-        get_config = runpy.run_path(str(path)).get("get_config")
-        if get_config is None:
-            raise UserError(f"{path} must define get_config(), which returns a ConfigDict.")
-    else:
-        family, _, variant = name.lower().partition(":")
-        if family not in families:
-            known = ", ".join(f"{family}:NAME" for family in families)
-            raise UserError(f"Unknown config {name!r}. This command takes {known} or a .py file.")
-        get_config = importlib.import_module(f"piven_jax.configs.{family}").get_config
-    config = get_config(variant) if variant else get_config()
+        config = _from_file(Path(file + suffix), rest[1:])
+        _check_fields(config, name, families[0])
+        return config
+    family, _, variant = name.lower().partition(":")
+    if family not in families:
+        known = ", ".join(f"{family}:NAME" for family in families)
+        raise UserError(f"Unknown config {name!r}. This command takes {known} or a .py file.")
+    return _packaged(family, variant)
+
+
+def _packaged(family: str, variant: str = "") -> ConfigDict:
+    get_config = importlib.import_module(f"piven_jax.configs.{family}").get_config
+    return get_config(variant) if variant else get_config()
+
+
+def _from_file(path: Path, variant: str) -> ConfigDict:
+    if not path.is_file():
+        raise UserError(f"There is no config file {path}. Check the path of --config.")
+    get_config = runpy.run_path(str(path)).get("get_config")
+    if not callable(get_config):
+        raise UserError(f"{path} must define get_config(), which returns a ConfigDict.")
+    arguments = [variant] if variant else []
+    try:
+        inspect.signature(get_config).bind(*arguments)
+    except TypeError:
+        takes = "no" if variant else "a"
+        raise UserError(
+            f"get_config() in {path} takes {takes} name. "
+            f"Write --config={path}{'' if variant else ':NAME'}."
+        ) from None
+    config = get_config(*arguments)
     if not isinstance(config, ConfigDict):
-        raise UserError(f"get_config() in {name} must return a ConfigDict.")
+        raise UserError(f"get_config() in {path} must return a ConfigDict.")
     return config
+
+
+def _check_fields(config: ConfigDict, name: str, family: str) -> None:
+    """A file's config has the packaged one's fields: a mistyped one would be ignored."""
+
+    def names(config: ConfigDict) -> list[str]:
+        fixed = [field for field, *_ in _fields(config) if not field.startswith(_OPEN_SECTIONS)]
+        return list(dict.fromkeys([*config.keys(), *fixed]))
+
+    found, wanted = names(config), names(_packaged(family))
+    if missing := [field for field in wanted if field not in found]:
+        raise UserError(
+            f"The config in {name} has no field {missing[0]!r}. "
+            f"Start from piven_jax.configs.{family}.get_config()."
+        )
+    if extra := [field for field in found if field not in wanted]:
+        raise unknown(f"config field in {name},", extra[0], wanted)
 
 
 def _item(text: str) -> Any:

@@ -100,6 +100,26 @@ def test_a_config_can_be_a_file(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("change", "variant", "message"),
+    [
+        ("config.loss.beta = 0.3; config.epoch = 3", "", "'epoch'. Did you mean 'epochs'"),
+        ("config.forest.trees = 3", "", "Did you mean 'forest.num_trees'"),
+        ("del config.dataset", "", "no field 'dataset'.*configs.uci"),
+        ("config = {}", "", "must return a ConfigDict"),
+        ("pass", ":yacht", "takes no name"),
+    ],
+)
+def test_a_mistake_in_a_config_file_is_named(tmp_path, change, variant, message):
+    path = tmp_path / "mine.py"
+    path.write_text(
+        "from piven_jax.configs import uci\n"
+        f"def get_config():\n    config = uci.get_config()\n    {change}\n    return config\n"
+    )
+    with pytest.raises(UserError, match=message):
+        config(f"{path}{variant}")
+
+
+@pytest.mark.parametrize(
     ("fields", "message"),
     [
         ({"name": "uci:concret"}, "Did you mean 'concrete'"),
@@ -117,6 +137,8 @@ def test_a_config_can_be_a_file(tmp_path):
         ({"hidden": "wide"}, "hidden must list"),
         ({"aggregation": "snm"}, "Unknown aggregation"),
         ({"method": "quantile_forest", "epochs": 3}, "no use for epochs"),
+        ({"quality": "fast"}, "quality applies to the method auto"),
+        ({"method": "auto", "quality": "great"}, "Unknown quality"),
     ],
 )
 def test_a_bad_setting_is_named_before_anything_is_written(tmp_path, fields, message):
@@ -151,6 +173,7 @@ def test_a_failed_run_does_not_block_the_corrected_one(tmp_path):
         (["tabular", "--workdr=x"], "Did you mean '--workdir'"),
         (["tabular", "--workdir=x", "config.epochs=1"], "Unexpected argument"),
         (["tabular", "--workdir=x", "--config.lr=1"], "Unknown config field"),
+        (["tabular", "--workdir=x", f"--config.epochs={10**14}"], "Out of memory"),
     ],
 )
 def test_a_mistake_is_one_line_and_a_failure(piven, tmp_path, arguments, message):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
+from piven_jax.auto.budget import QUALITIES
 from piven_jax.data.uci import Dataset
 from piven_jax.ensemble import Task, fit_ensembles
 from piven_jax.errors import UserError, check_alpha, check_seed, unknown
@@ -101,6 +102,8 @@ def make_runner(config: ConfigDict, dataset: str, method: str, *, strict: bool) 
         settings = {"forest": config.forest.to_dict()}
         predict = functools.partial(_forest, kind=method, **settings["forest"], **common)
     elif method == "auto":
+        if config.quality not in QUALITIES:
+            raise unknown("quality", config.quality, QUALITIES)
         used = ("num_members", "epochs")
         settings = {name: config[name] for name in ("quality", *used)}
         predict = functools.partial(_auto, **settings, **common)

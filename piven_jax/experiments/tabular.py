@@ -65,6 +65,8 @@ def run(
     for setting in given(config.loss):
         if not any(setting in runner.settings.get("loss", ()) for runner in runners.values()):
             raise UserError(f"None of these methods has loss.{setting}. Leave that field out.")
+    if config.quality != "default" and "auto" not in names:
+        raise UserError("quality applies to the method auto alone. Leave that field out.")
     nested, every_result = bool(methods) or len(datasets) > 1, []
     for (dataset, name), runner in runners.items():
         # A colon, as in module:name, is not allowed in a Windows path.

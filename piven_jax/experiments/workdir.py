@@ -105,7 +105,7 @@ def claim(
             write_json(workdir / "config.json", stamped)
         try:
             yield bool(distributed.from_writer(finished))
-        except UserError:
+        except (UserError, MemoryError):
             # A run that was refused before it made anything must not block the corrected one.
             if {path.name for path in workdir.iterdir()} <= {"config.json", _LOCK}:
                 (workdir / "config.json").unlink()
