@@ -163,6 +163,7 @@ def test_what_cannot_be_predicted_is_named(copy, labels, tmp_path):
 
 
 def test_methods_share_a_frozen_backbones_features_and_a_report(labels, tmp_path, monkeypatch):
+    monkeypatch.setenv("PIVEN_CACHE_DIR", str(tmp_path / "cache"))
     write_vgg16(weights := tmp_path / "vgg.safetensors", stages=1)
     frozen = {"backbone": "vgg16", "stages": 1, "weights": weights, "frozen": True}
     fields = {f"network.{name}": value for name, value in frozen.items()}
