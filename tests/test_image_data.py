@@ -1,12 +1,15 @@
 import io
 import shutil
+import time
+import warnings
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 from small_images import face, noisy, write_bone_age, write_folder, write_imdb
 
 from piven_jax.data.images import pipeline, pixels
@@ -61,6 +64,33 @@ def test_exif_rotation_is_applied(orientation, turns):
     upright = np.rot90(stored, turns)
     decoded = pixels.decode(saved(Image.fromarray(stored), exif=exif), upright.shape)
     np.testing.assert_array_equal(decoded[..., 0], upright)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "WEBP"])
+def test_every_orientation_agrees_with_pillow(kind):
+    stored, exif = Image.fromarray(np.uint8(8 * noisy(0, 0)[:4])).convert("RGB"), Image.Exif()
+    for exif[0x0112] in range(10):
+        content = saved(stored, kind, exif=exif)
+        upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
+        np.testing.assert_array_equal(pixels.decode(content, upright.shape[:2]), upright)
+
+
+def test_a_cameras_odd_tag_does_not_stop_a_turned_photo():
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "maker"})
+    content = saved(Image.fromarray(np.uint8(noisy(0, 0))), "JPEG", exif=exif)
+    odd = content.replace(b"\x01\x0f\x00\x02", b"\x01\x00\x00\x02")  # text as the image's width
+    assert odd != content
+    np.testing.assert_array_equal(pixels.decode(odd, (8, 8)), pixels.decode(content, (8, 8)))
+
+
+def test_decoding_on_threads_leaves_warnings_on(monkeypatch):
+    content, opened, before = saved(Image.new("L", (4, 4))), Image.open, list(warnings.filters)
+    delays = [0.1, 0.03]  # The first thread in is the first out.
+    monkeypatch.setattr(Image, "open", lambda *a, **k: time.sleep(delays.pop()) or opened(*a, **k))
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(pixels.decode, [content] * 2, [(4, 4)] * 2))
+    assert warnings.filters == before
 
 
 @given(st.sampled_from(["PNG", "JPEG", "TIFF", "GIF"]), st.integers(0, 400), st.binary(max_size=4))

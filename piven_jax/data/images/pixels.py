@@ -1,15 +1,31 @@
 """From an image file of any mode to the 8-bit RGB that a viewer would show."""
 
 import io
+import threading
 import warnings
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pgm", ".ppm")
+SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff"),
+    *(".bmp", ".webp", ".gif", ".pgm", ".ppm"),
+)
 MOST_PIXELS = 80_000_000
+
+# Threads that overlap in `catch_warnings` would leave every warning of the process silenced.
+_WARNING_FILTERS = threading.Lock()
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class UnreadableImageError(Exception):
@@ -28,16 +44,17 @@ def read(opener: Callable[[], bytes], size: tuple[int, int]) -> np.ndarray:
 def decode(content: bytes, size: tuple[int, int]) -> np.ndarray:
     """uint8 [height, width, 3]: upright, over white where transparent, stretched to `size`."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _WARNING_FILTERS, warnings.catch_warnings(action="ignore"):
             image = Image.open(io.BytesIO(content), formats=FORMATS)
         if image.width * image.height > MOST_PIXELS:
             raise Image.DecompressionBombError
         image.draft(None, (2 * max(size),) * 2)  # a large JPEG decodes far faster when shrunk
-        upright = ImageOps.exif_transpose(image)
-        return np.asarray(_to_rgb(upright).resize(size[::-1], Image.Resampling.BICUBIC))
+        return np.asarray(_to_rgb(_upright(image)).resize(size[::-1], Image.Resampling.BICUBIC))
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(f"has more than {MOST_PIXELS:,} pixels") from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (UnreadableImageError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's parsers raise nearly every kind
         raise UnreadableImageError("is damaged or not an image") from error
 
 
@@ -46,6 +63,13 @@ def encode(pixels: np.ndarray) -> bytes:
     content = io.BytesIO()
     Image.fromarray(pixels).save(content, "PNG", compress_level=1)
     return content.getvalue()
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Unlike `ImageOps.exif_transpose`, this rewrites no tags, so an odd one cannot fail it."""
+    image.load()  # which turns a TIFF, and drops its tag
+    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
