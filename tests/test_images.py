@@ -131,15 +131,22 @@ def test_a_run_that_diverges_says_so(labels, tmp_path):
     assert not (tmp_path / "results.json").exists()
 
 
+def test_a_constant_target_is_refused(labels, tmp_path):
+    pd.read_csv(labels).assign(target=7).to_csv(flat := tmp_path / "flat.csv", index=False)
+    with pytest.raises(UserError, match="Every image's target is 7"):
+        images.run(tiny(flat, data__folder=labels.parent), tmp_path / "run")
+
+
 def test_a_folder_of_new_images_gets_the_first_splits_intervals(finished, labels, tmp_path, piven):
     tested, new = predictions(finished).query("split == 0"), tmp_path / "new"
     (new / "deeper").mkdir(parents=True)
     for row in tested.row:
         shutil.copy(labels.parent / f"{row:02}.png", new / "deeper" / f"{row:02}.PNG")
-    for name in ("=cut.jpg", "notes.txt", "._hidden.png"):
+    for name in ("=cut.jpg", "phone.heic", "._hidden.png"):
         (new / name).write_text("no image")
     done = piven("predict", f"--model={finished}", f"--data={new}", f"--out={tmp_path / 'o.csv'}")
     assert done.returncode == 0 and "=cut.jpg is damaged" in done.stderr, done.stderr
+    assert "left out: phone.heic.\n" in done.stderr
     rows = pd.read_csv(tmp_path / "o.csv")
     assert list(rows.file) == ["'=cut.jpg", *(f"deeper/{row:02}.PNG" for row in tested.row)]
     assert rows["flags"][0] == "unreadable" and rows[BOUNDS].iloc[0].isna().all()
@@ -184,6 +191,22 @@ def test_methods_share_a_frozen_backbones_features_and_a_report(labels, tmp_path
     rows = image_predict.run(workdir, labels.parent, tmp_path / "out.csv")
     tested = predictions(workdir).query("split == 0")
     np.testing.assert_allclose(rows.point[tested.row], tested.point, atol=1e-2)
+    assert rows.alpha.isna().all()  # A point alone must not pass for a 95% interval.
+
+
+def test_a_report_compares_only_runs_on_the_same_images(tmp_path):
+    def overlaid():
+        report.run([tmp_path], tmp_path / "report.html")
+        return "from the lowest targets" in (tmp_path / "report.html").read_text()
+
+    for name in ("hands", "heads"):
+        shutil.copytree(FIXTURE, tmp_path / name)
+    assert overlaid()
+    config = json.loads((FIXTURE / "config.json").read_text())
+    config["fingerprint"]["of_images_and_labels"] = "others"
+    (tmp_path / "heads" / "config.json").write_text(json.dumps(config))
+    assert not overlaid()
+    assert len({run.dataset for run in report.find_runs([tmp_path])[0]}) == 2
 
 
 def test_a_version_1_workdir_predicts_reports_and_goes_on(tmp_path, capsys):

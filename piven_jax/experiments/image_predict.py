@@ -20,8 +20,8 @@ from piven_jax.training.image_programs import Programs
 from piven_jax.training.streaming import Examples
 
 
-def _find_images(data: Path) -> dict[str, Path]:
-    """By name, in order: one file, or the images at any depth of a folder that are not hidden."""
+def _find_images(data: Path) -> tuple[dict[str, Path], list[str]]:
+    """By name, the images at any depth of a folder that are not hidden; and the other files."""
     if not data.exists():
         raise UserError(f"There is no {data}. Name a folder of images as --data.")
     found = {data.name: data} if data.is_file() else {}
@@ -29,15 +29,15 @@ def _find_images(data: Path) -> dict[str, Path]:
         folders[:] = [name for name in folders if not name.startswith(".")]
         paths = (Path(parent, name) for name in names if not name.startswith("."))
         found |= {path.relative_to(data).as_posix(): path for path in paths}
-    images = {
+    files = {
         # A name that is not UTF-8 could not be written to the table.
         os.fsencode(name).decode(errors="backslashreplace"): path
         for name, path in sorted(found.items())
-        if path.suffix.lower() in pixels.SUFFIXES
     }
+    images = {name: path for name, path in files.items() if path.suffix.lower() in pixels.SUFFIXES}
     if not images:
         raise UserError(f"{data} holds no image ({', '.join(pixels.SUFFIXES)}). Check --data.")
-    return images
+    return images, [name for name in files if name not in images]
 
 
 def run(
@@ -71,7 +71,7 @@ def run(
         )
     if max_width is not None and not max_width > 0:
         raise UserError(f"--max_width must be above 0, not {max_width}.")
-    found = _find_images(data)
+    found, others = _find_images(data)
     names, paths = list(found), list(found.values())
     (plan, course, layout), model = set_up(settings), load_model(workdir)
     problems: dict[int, str] = {}
@@ -107,14 +107,17 @@ def run(
         {
             "file": names,
             **{name: getattr(interval, name) for name in ("lower", "point", "upper")},
-            "alpha": settings["alpha"],
+            "alpha": settings["alpha"] if plan.method.has_bounds else np.nan,
             "flags": np.select([unreadable, too_wide], ["unreadable", "too_wide"], ""),
         }
     )
     notes = write_table(out, frame, escape=escape)
+    if others:
+        notes += (f"Not in a known image format, so left out: {pixels.list_problems(others)}.",)
     tell(notes, [f"{listed}. Such rows are flagged unreadable."] if problems else [])
-    say(
-        f"Wrote {out}: {count:,} image{'s' * (count > 1)} at {100 * (1 - settings['alpha']):g}%, "
-        f"with a mean width of {np.nanmean(interval.width):,.6g}."
-    )
+    width = np.nanmean(interval.width)
+    bounds = f" at {100 * (1 - settings['alpha']):g}%, with a mean width of {width:,.6g}."
+    if not plan.method.has_bounds:
+        bounds = f". The method {settings['method']} has no intervals: both bounds are its point."
+    say(f"Wrote {out}: {count:,} image{'s' * (count > 1)}{bounds}")
     return frame

@@ -103,6 +103,11 @@ def run(
         config.dataset, setup.data, options or ReadOptions(), notes.append
     )
     splits = image_inputs.make_splits(images, setup.data, config.num_splits)
+    if np.ptp(images.targets) == 0:
+        raise UserError(
+            f"Every image's target is {images.targets[0]:g}, so there is nothing to learn. "
+            "Check the labels and --config.data.target_column."
+        )
     if distributed.is_writer():
         left_out = f"Left out {len(images.skipped):,}: {list_problems(images.skipped)}."
         tell(notes, [left_out] if images.skipped else [])

@@ -168,12 +168,25 @@ def changed_settings(config: Mapping[str, Any], usual: Any, prefix: str = "") ->
             yield f"{prefix}{name}={json.dumps(value, ensure_ascii=False)}"
 
 
+def _own_images_apart(runs: Sequence[Run]) -> list[Run]:
+    """Every user's images are the dataset "folder". Each different set gets a workdir's name."""
+    sets = grouped(
+        (run for run in runs if (run.experiment, run.dataset) == ("images", "folder")),
+        lambda run: (run.config.get("fingerprint") or {}).get("of_images_and_labels"),
+    )
+    names = {run: f"folder ({own[0].folder})" for own in sets.values() for run in own}
+    if len(sets) < 2:
+        return list(runs)
+    return [dataclasses.replace(run, dataset=names.get(run, run.dataset)) for run in runs]
+
+
 def told_apart(runs: Sequence[Run]) -> list[Run]:
     """Where runs would share a cell, labels the later ones by how they differ from the first."""
     labelled = []
     # A workdir that only gathers runs has their method's name, but no scores and so no cell.
     places = grouped(
-        runs, lambda r: (r.experiment, r.dataset, r.alpha, r.swept, r.label, bool(r.summary))
+        _own_images_apart(runs),
+        lambda r: (r.experiment, r.dataset, r.alpha, r.swept, r.label, bool(r.summary)),
     )
     for first, *others in places.values():
         labelled.append(first)
