@@ -5,6 +5,7 @@ data, and a run resumes on any number of processes.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -51,12 +52,21 @@ def training_batches(
     source: Source, positions: np.ndarray, layout: Layout, *, seed: int
 ) -> Callable[[int], HostBatch]:
     """The batch of each step, from endless passes over `positions`, each reshuffled."""
-    stream = grain.MapDataset.source(positions.tolist()).shuffle(seed).repeat()
-    batches = stream.batch(layout.size, batch_fn=np.array)
+
+    # Grain's own shuffle goes index by index, at a tenth of the cost of a step on stored features.
+    @functools.lru_cache(maxsize=4)
+    def shuffled(number: int) -> tuple[np.ndarray, np.ndarray]:
+        random = np.random.default_rng([seed, number])
+        return random.permutation(positions), random.integers(source.views, size=len(positions))
 
     def batch(step: int) -> HostBatch:
-        views = np.random.default_rng([seed, step]).integers(source.views, size=layout.size)
-        return _read(source, batches[step], views, layout)
+        passes, places = np.divmod(step * layout.size + np.arange(layout.size), len(positions))
+        pieces = [
+            [values[places[passes == number]] for values in shuffled(int(number))]
+            for number in np.unique(passes)
+        ]
+        chosen, views = np.hstack(pieces)
+        return _read(source, chosen, views, layout)
 
     return batch
 
