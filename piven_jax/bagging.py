@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from piven_jax.errors import UserError
-from piven_jax.scaling import Scaler
+from piven_jax.scaling import Scaler, row_chunks
+from piven_jax.trees import as_float32
 
 _LEFT_OUT_SHARE = 0.4  # Of the folds; a bootstrap leaves out about as many of the rows.
 _TREES_PER_ROUND = 5
@@ -62,6 +63,15 @@ def grow_tree(
     state = int(np.random.default_rng([seed, 2, tree]).integers(2**31))
     estimator = DecisionTreeRegressor(random_state=state, **options)
     return estimator.fit(features[rows], targets[rows], sample_weight=bag.counts[rows])
+
+
+def for_trees(scaler: Scaler, features: np.ndarray) -> np.ndarray:
+    """Scaled features in float32, with no whole copy in float64 on the way."""
+    scaled = np.empty(features.shape, np.float32)
+    for rows in row_chunks(np.arange(len(features))):
+        with np.errstate(over="ignore"):
+            scaled[rows] = as_float32(scaler.apply(features[rows]))
+    return scaled
 
 
 def robust_scaler(values: np.ndarray) -> Scaler:

@@ -14,7 +14,7 @@ import numpy as np
 from joblib import cpu_count
 from numpy.typing import ArrayLike
 
-from piven_jax.bagging import Bag, bag_of, draw_bag, fold_codes, grow_tree, robust_scaler
+from piven_jax.bagging import Bag, bag_of, draw_bag, fold_codes, for_trees, grow_tree, robust_scaler
 from piven_jax.errors import UserError, check_alpha, check_at_least, check_seed, unknown
 from piven_jax.intervals import Interval
 from piven_jax.leaf_targets import (
@@ -89,7 +89,7 @@ class Forest:
 
     def distribution(self, features: ArrayLike) -> list[Distribution]:
         """Each row's whole predicted distribution."""
-        reached = leaves(self.trees, self._scaled(self._checked(features)))
+        reached = leaves(self.trees, for_trees(self.scaler, self._checked(features)))
         if self.leaf_targets is None:
             return [_merge(values, np.ones(len(values))) for values in self.trees.value[reached]]
         return [_merge(*pair) for pair in weighted_targets(self.leaf_targets, reached)]
@@ -152,10 +152,6 @@ class Forest:
             )
         return features
 
-    def _scaled(self, features: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return self.scaler.apply(features)
-
     def _summarise(
         self, features: ArrayLike, levels: ArrayLike, in_bag: np.ndarray | None = None
     ) -> np.ndarray:
@@ -166,7 +162,7 @@ class Forest:
         per_chunk = 8 * (per_chunk // 8 + 1)  # Whole bytes of `in_bag`.
 
         def fill(first: int) -> None:
-            chunk = self._scaled(rows[first : first + per_chunk])
+            chunk = for_trees(self.scaler, rows[first : first + per_chunk])
             wanted = None
             if in_bag is not None:
                 bits = in_bag[:, first // 8 : (first + per_chunk) // 8]
@@ -246,7 +242,7 @@ def fit_forest(
 
     # scikit-learn's trees see float32 features, and take differences below 1e-7 for none.
     scaler = robust_scaler(features)
-    scaled = as_float32(scaler.apply(features))
+    scaled = for_trees(scaler, features)
     scaled_targets = robust_scaler(targets[:, None]).apply(targets[:, None])[:, 0]
     # A wilder target's square would round the others' away and stop the tree. Leaves keep it whole.
     scaled_targets = scaled_targets.clip(-1e5, 1e5)

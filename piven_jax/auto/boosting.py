@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from piven_jax.auto.budget import Budget
 from piven_jax.sharding import available_cores
-from piven_jax.trees import Trees, as_float32, concatenate, from_sklearn, leaves
+from piven_jax.trees import Trees, concatenate, from_sklearn, leaves
 
 _ROWS_A_CHUNK = 4096
 _MOST_STOPPING_ROWS = 20_000
@@ -89,10 +89,13 @@ def fit_boosting(
     seed: int,
     advance: Callable[[float], object],
 ) -> Boosted:
-    """Each fold's model trains on the other folds, and stops when its own stops improving."""
+    """Each fold's model trains on the other folds, and stops when its own stops improving.
+
+    `features` are float32, so that the copied trees part them exactly as the originals do.
+    """
     from sklearn.ensemble import HistGradientBoostingRegressor
 
-    features, count = as_float32(features), int(folds.max()) + 1
+    count = int(folds.max()) + 1
     out_of_fold = np.empty(len(targets))
 
     def fit_fold(fold: int) -> tuple[Trees, np.ndarray]:

@@ -11,6 +11,7 @@ from piven_jax.auto.blending import Blend
 from piven_jax.auto.boosting import Boosters
 from piven_jax.auto.networks import CANDIDATES, Inputs, Networks
 from piven_jax.auto.targets import TargetScale
+from piven_jax.bagging import for_trees
 from piven_jax.data.tables.dense import Dense
 from piven_jax.errors import UserError
 from piven_jax.forests import Forest
@@ -41,7 +42,7 @@ class Parts(NamedTuple):
     def predict(self, features: np.ndarray, alpha: float) -> list[Interval]:
         """[parts, n] for each fold, in the target's units. The folds share one forest."""
         boosted = self.target_scale.invert(
-            self.boosters.predict(self.forest.scaler.apply(features))
+            self.boosters.predict(for_trees(self.forest.scaler, features))
         )
         networks = self.networks.predict(features).map(self.target_scale.invert)
         by_forest = self.forest.predict(features, alpha)

@@ -16,6 +16,7 @@ from piven_jax.auto.budget import budget_for, num_folds
 from piven_jax.auto.model import AutoModel, Parts, stack_parts
 from piven_jax.auto.networks import fit_networks
 from piven_jax.auto.targets import fit_target_scale, natural_limits, tame
+from piven_jax.bagging import for_trees
 from piven_jax.data.tables.dense import Dense, fit_dense
 from piven_jax.errors import UserError, check_alpha, check_at_least, check_seed
 from piven_jax.forests import fit_forest
@@ -89,7 +90,7 @@ def fit_parts(
     scaled = scale.apply(tamed)
     # The forest's scaling lets float32 tell large, close values apart, such as times in seconds.
     boosted = fit_boosting(
-        forest.scaler.apply(features),
+        for_trees(forest.scaler, features),
         scaled,
         member_folds,
         budget,
