@@ -8,6 +8,7 @@ from piven_jax.errors import unknown
 
 # Effort relative to the default.
 QUALITIES = {"fast": 0.3, "default": 1.0, "best": 3.0}
+_MANY_ROWS = 20_000
 
 
 class Budget(NamedTuple):
@@ -37,11 +38,14 @@ def num_folds(rows: int, quality: str = "default") -> int:
 def budget_for(rows: int, quality: str) -> Budget:
     """Steps and trees level off, so that time grows more slowly than the rows."""
     effort = _effort(quality)
+    # On few rows, wider or longer-trained networks overfit, so further effort buys more of them.
+    grown, more = (effort > 1 and rows > _MANY_ROWS), (effort > 1 and rows <= _MANY_ROWS)
+    length = 1 if more else effort
     return Budget(
-        hidden=(128, 128) if effort > 1 and rows > 2000 else (64, 64),
+        hidden=(128, 128) if grown else (64, 64),
         batch_size=64 if rows < 4000 else 128 if rows < 100_000 else 256,
-        steps=round(effort * min(max(50 * rows**0.5, min(6 * rows, 1200)), 20_000)),
-        num_members=2 if effort > 1 and rows <= 2000 else 1,
+        steps=round(length * min(max(50 * rows**0.5, min(6 * rows, 1200)), 20_000)),
+        num_members=round(effort) if more else 1,
         boosting_rounds=round(400 * effort),
         boosting_rate=0.1 / effort**0.6,
         num_trees=int(max(100, effort**0.7 * np.clip(2e6 / rows, 200, 400))),
