@@ -99,6 +99,9 @@ class VGG16(Backbone):
                     name=f"features_{place}",
                 )
                 maps, place = nn.relu(conv(maps)), place + 2
+            if self.dtype == jnp.bfloat16:
+                # Fused with the pooling, this convolution gives NaN on a CPU under JAX 0.12.1.
+                maps = jax.lax.optimization_barrier(maps)
             maps, place = nn.max_pool(maps, (2, 2), (2, 2)), place + 1
         return maps
 
