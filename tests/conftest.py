@@ -40,13 +40,33 @@ def data_dir():
     return Path(os.environ["PIVEN_DATA_DIR"])
 
 
+def _command(arguments):
+    return [sys.executable, "-m", "piven_jax.launch.cli", *map(str, arguments)]
+
+
+@pytest.fixture
+def spawn():
+    """Starts the command in the background on so many devices, and kills it after the test."""
+    started = []
+
+    def spawn(*arguments, devices):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        environment = {**os.environ, "JAX_NUM_CPU_DEVICES": str(devices)}
+        started.append(subprocess.Popen(_command(arguments), env=environment, **pipes))
+        return started[-1]
+
+    yield spawn
+    for process in started:
+        with process:
+            process.kill()
+
+
 @pytest.fixture(scope="session")
 def piven():
     """Runs the command in a process of its own. Keywords go to `subprocess.run`."""
 
     def run(*arguments, **options):
-        command = [sys.executable, "-m", "piven_jax.launch.cli", *map(str, arguments)]
         options = {"capture_output": True, "text": True, "timeout": 600, **options}
-        return subprocess.run(command, **options)
+        return subprocess.run(_command(arguments), **options)
 
     return run

@@ -5,50 +5,30 @@ import re
 import shutil
 import socket
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from processes import PATIENCE, ended, free_address
 
 from piven_jax.configs.uci import get_config
 from piven_jax.experiments import tabular
 from piven_jax.training.checkpoints import Checkpoints
 
-PATIENCE = 300  # seconds
 # One step an epoch, and an odd number of members, so that one process has a place to spare.
 SMALL = {"num_members": 3, "num_splits": 1, "batch_size": 1000, "decay": 0.99}
 
 
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return f"127.0.0.1:{server.getsockname()[1]}"
-
-
 @pytest.fixture
-def start():
-    started = []
-
+def start(spawn):
     def start(workdir, *flags, only=(0, 1), address=None):
-        command = [sys.executable, "-m", "piven_jax.launch.cli", "tabular", f"--workdir={workdir}"]
+        command = ["tabular", f"--workdir={workdir}"]
         command += [f"--config.{name}={value}" for name, value in SMALL.items()]
         command += [f"--coordinator={address or free_address()}", "--num_processes=2", *flags]
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        options["env"] = {**os.environ, "JAX_NUM_CPU_DEVICES": "1"}
-        started.extend(subprocess.Popen([*command, f"--process_id={n}"], **options) for n in only)
-        return started[-len(only) :]
+        return [spawn(*command, f"--process_id={number}", devices=1) for number in only]
 
-    yield start
-    for process in started:
-        with process:
-            process.kill()
-
-
-def ended(process, status=0):
-    out, err = process.communicate(timeout=PATIENCE)
-    assert process.returncode == status and "Traceback" not in err, err
-    return out, err
+    return start
 
 
 def test_two_processes_take_the_same_step_as_one(start, tmp_path):

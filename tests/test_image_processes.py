@@ -3,15 +3,13 @@
 import os
 import re
 import signal
-import socket
-import subprocess
-import sys
 import time
 
 import numpy as np
 import pandas as pd
 import pytest
 import small_images
+from processes import PATIENCE, ended, free_address
 from small_images import tiny, write_folder
 
 from piven_jax.errors import UserError
@@ -21,7 +19,6 @@ from piven_jax.training.checkpoints import Checkpoints
 from piven_jax.training.image_programs import Programs
 from piven_jax.training.streaming import first_progress
 
-PATIENCE = 300  # seconds
 ENDLESS = "--config.epochs=100000"
 
 
@@ -31,27 +28,12 @@ def labels(tmp_path_factory):
 
 
 @pytest.fixture
-def start(labels):
-    started = []
-
+def start(spawn, labels):
     def start(workdir, *flags, devices=2):
-        command = [sys.executable, "-m", "piven_jax.launch.cli", "images", f"--workdir={workdir}"]
-        command += [f"--config={small_images.__file__}", f"--config.data.labels={labels}", *flags]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        environment = {**os.environ, "JAX_NUM_CPU_DEVICES": str(devices)}
-        started.append(subprocess.Popen(command, env=environment, **pipes))
-        return started[-1]
+        config = [f"--config={small_images.__file__}", f"--config.data.labels={labels}"]
+        return spawn("images", f"--workdir={workdir}", *config, *flags, devices=devices)
 
-    yield start
-    for process in started:
-        with process:
-            process.kill()
-
-
-def ended(process, status=0):
-    out, err = process.communicate(timeout=PATIENCE)
-    assert process.returncode == status and "Traceback" not in err, err
-    return out, err
+    return start
 
 
 def wait_until(condition, process):
@@ -125,8 +107,7 @@ def test_two_processes_step_as_one_and_survive_the_loss_of_either(start, labels,
     one, two = tmp_path / "one", tmp_path / "two"
 
     def both(*flags):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            cluster = [f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--num_processes=2"]
+        cluster = [f"--coordinator={free_address()}", "--num_processes=2"]
         # An epoch of one step, so that the first checkpoint is that of the first step.
         common = ["--config.batch_size=35", "--config.num_splits=1", *cluster, *flags]
         return [start(two, *common, f"--process_id={number}", devices=1) for number in (0, 1)]
