@@ -13,8 +13,8 @@ import pandas as pd
 from score_tables import ALPHA, COLUMNS, DEVELOPMENT, NUM_SPLITS, cases, run_entries
 
 from piven_jax import Interval, PivenRegressor
-from piven_jax.auto.budget import QUALITIES
 from piven_jax.errors import UserError
+from piven_jax.learners.auto.budget import QUALITIES
 
 RESULTS = Path(__file__).parent / "results"
 

@@ -15,9 +15,9 @@ import pandas as pd
 from score_tables import ALPHA, DEVELOPMENT, cases, run_entries, summarise
 
 from piven_jax import conformal
-from piven_jax.auto.model import PART_NAMES
-from piven_jax.auto.recipe import fit_parts
 from piven_jax.intervals import Interval
+from piven_jax.learners.auto.model import PART_NAMES
+from piven_jax.learners.auto.recipe import fit_parts
 
 RESULTS = Path(__file__).parent / "results/auto_parts.csv"
 NETWORKS = tuple(name for name in PART_NAMES if name.endswith("networks"))

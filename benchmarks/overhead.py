@@ -23,10 +23,10 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from piven_jax import use_all_cores
-from piven_jax.calibrated import Roles
-from piven_jax.experiments import calibrate, fit, predict
-from piven_jax.fitting import Plan
-from piven_jax.predictors import Learner
+from piven_jax.commands import calibrate, fit, predict
+from piven_jax.learners.predictors import Learner
+from piven_jax.model.fitting import Plan
+from piven_jax.model.model import Roles
 
 LEARNERS = {
     "forest": Learner("quantile_forest", options={"num_trees": 20, "max_samples": 1000}),

@@ -21,10 +21,10 @@ from piven_jax.experiments import image_inputs
 from piven_jax.experiments.image_settings import resolve_each, set_up
 from piven_jax.launch.command import start_jax
 from piven_jax.launch.overrides import apply_overrides, split_overrides
-from piven_jax.models.pretrained import load_weights
+from piven_jax.neural.networks.pretrained import load_weights
+from piven_jax.neural.training.image_programs import Programs
+from piven_jax.neural.training.streaming import device_batches, first_progress
 from piven_jax.scaling import fit_scaler
-from piven_jax.training.image_programs import Programs
-from piven_jax.training.streaming import device_batches, first_progress
 
 ROUNDS, SECONDS_A_ROUND = 50, 0.25  # short, so that a drift in the machine's speed hits both alike
 

@@ -40,8 +40,8 @@ def write_timms_maps(path: str) -> None:
 def main(python: str = sys.executable) -> None:
     import jax
 
-    from piven_jax.models.backbones import ResNet18
-    from piven_jax.models.pretrained import load_weights
+    from piven_jax.neural.networks.backbones import ResNet18
+    from piven_jax.neural.networks.pretrained import load_weights
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "maps.npz")

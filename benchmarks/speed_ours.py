@@ -6,14 +6,14 @@ from unittest import mock
 import numpy as np
 from speed_timing import median_seconds, serve, time_loop
 
-from piven_jax import sharding
 from piven_jax.configs.uci import get_config
 from piven_jax.data import uci
-from piven_jax.ensemble import Recipe, fit_ensemble
 from piven_jax.errors import UserError
 from piven_jax.experiments.settings import tuned_for
+from piven_jax.neural import sharding
+from piven_jax.neural.ensemble import Recipe, fit_ensemble
+from piven_jax.neural.training import resident
 from piven_jax.scaling import fit_scaler
-from piven_jax.training import resident
 
 
 def generated(rows, num_features):
@@ -86,7 +86,7 @@ def loop(table, recipe, members, steps):
 
 def auto_arguments():
     """What the `auto` recipe trains on concrete, for a third of its epochs."""
-    from piven_jax.auto.recipe import calibrated_intervals
+    from piven_jax.learners.auto.recipe import calibrated_intervals
 
     features, targets, _ = real_or_generated("concrete")
     plan, table, members, epochs = trainer_arguments(

@@ -12,7 +12,7 @@ from speed_timing import median_seconds, seconds_of, serve, short_run, time_loop
 
 from piven_jax.aggregation import aggregate
 from piven_jax.intervals import Interval
-from piven_jax.models.dense import DenseNetwork
+from piven_jax.neural.networks.dense import DenseNetwork
 
 
 def time_program(function, *arguments, **sizes):

@@ -15,7 +15,7 @@ from piven_jax.launch.table_flags import define_table_flags, read_options
 
 
 def _run() -> None:
-    from piven_jax.experiments import calibrate
+    from piven_jax.commands import calibrate
 
     given = flags.FLAGS
     start_jax()

@@ -139,7 +139,7 @@ def _end_with_parent(pipe: int) -> None:
 
 
 def _work_as_child(cluster: Cluster, work: Callable[[], object]) -> None:
-    from piven_jax import distributed
+    from piven_jax.neural import distributed
 
     sys.stderr = os.fdopen(int(os.environ.pop(_STDERR_VARIABLE)), "w", buffering=1)
     threading.Thread(target=_end_with_parent, args=[sys.stdin.fileno()], daemon=True).start()

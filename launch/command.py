@@ -65,7 +65,7 @@ def _collect_garbage_less() -> None:
 
 def start_jax() -> None:
     """One CPU device for each core, and the compilation cache."""
-    from piven_jax import sharding
+    from piven_jax.neural import sharding
 
     sharding.use_all_cores()
     sharding.use_compilation_cache()

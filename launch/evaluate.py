@@ -17,8 +17,8 @@ from piven_jax.launch.table_flags import define_table_flags, read_options
 
 
 def _run() -> None:
-    from piven_jax.experiments import evaluate
-    from piven_jax.experiments.messages import say, tell
+    from piven_jax.commands import evaluate
+    from piven_jax.messages import say, tell
 
     given = flags.FLAGS
     outcome = evaluate.run(

@@ -21,9 +21,9 @@ from piven_jax.launch.table_flags import define_table_flags, read_options
 
 
 def _run(config: ConfigDict) -> None:
-    from piven_jax.calibrated import Limits, Roles
-    from piven_jax.experiments import fit
-    from piven_jax.fitting import Plan
+    from piven_jax.commands import fit
+    from piven_jax.model.fitting import Plan
+    from piven_jax.model.model import Limits, Roles
 
     given = flags.FLAGS
     start_jax()

@@ -20,9 +20,9 @@ from piven_jax.launch.table_flags import define_table_flags, read_options
 
 
 def _run() -> None:
-    from piven_jax.experiments import predict
-    from piven_jax.experiments.messages import say, tell
+    from piven_jax.commands import predict
     from piven_jax.experiments.workdir import read_config
+    from piven_jax.messages import say, tell
 
     given = flags.FLAGS
     start_jax()
@@ -32,7 +32,7 @@ def _run() -> None:
     is_workdir = (model / "config.json").exists() and not (model / "model.json").exists()
     if is_workdir and read_config(model).get("experiment") == "images":
         with needs_extra("images"):
-            from piven_jax.experiments import image_predict
+            from piven_jax.commands import image_predict
 
         image_predict.run(model, data, out, **choices)
         return

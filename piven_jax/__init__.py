@@ -9,30 +9,32 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from piven_jax import aggregation, conformal, losses, metrics
-    from piven_jax.ensemble import Ensemble, Recipe, Task, fit_ensemble, fit_ensembles
     from piven_jax.errors import UserError
-    from piven_jax.estimators import PivenRegressor, interval_scorer
-    from piven_jax.forests import fit_forest
     from piven_jax.intervals import Interval
+    from piven_jax.learners.trees.forests import fit_forest
     from piven_jax.losses import piven_loss
-    from piven_jax.methods import Method
-    from piven_jax.models.heads import PivenHead
-    from piven_jax.sharding import use_all_cores
+    from piven_jax.model.estimators import PivenRegressor, interval_scorer
+    from piven_jax.neural.ensemble import Ensemble, Recipe, Task, fit_ensemble, fit_ensembles
+    from piven_jax.neural.methods import Method
+    from piven_jax.neural.networks.heads import PivenHead
+    from piven_jax.neural.sharding import use_all_cores
 
 __version__ = "0.1.0"
 
 _MODULES = ("aggregation", "conformal", "losses", "metrics")
 _HOMES = {
-    **dict.fromkeys(("Ensemble", "Recipe", "Task", "fit_ensemble", "fit_ensembles"), "ensemble"),
+    **dict.fromkeys(
+        ("Ensemble", "Recipe", "Task", "fit_ensemble", "fit_ensembles"), "neural.ensemble"
+    ),
     "Interval": "intervals",
-    "Method": "methods",
-    "PivenHead": "models.heads",
-    "PivenRegressor": "estimators",
+    "Method": "neural.methods",
+    "PivenHead": "neural.networks.heads",
+    "PivenRegressor": "model.estimators",
     "UserError": "errors",
-    "fit_forest": "forests",
-    "interval_scorer": "estimators",
+    "fit_forest": "learners.trees.forests",
+    "interval_scorer": "model.estimators",
     "piven_loss": "losses",
-    "use_all_cores": "sharding",
+    "use_all_cores": "neural.sharding",
 }
 __all__ = [
     "Ensemble",

@@ -28,7 +28,7 @@ hypothesis.settings.load_profile("quick")
 
 
 def pytest_configure():
-    from piven_jax.sharding import use_compilation_cache
+    from piven_jax.neural.sharding import use_compilation_cache
 
     use_compilation_cache()
 

@@ -9,12 +9,12 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from piven_jax.auto import recipe
-from piven_jax.estimators import PivenRegressor
-from piven_jax.fitting import Plan
-from piven_jax.forests import FORESTS
-from piven_jax.methods import METHODS
-from piven_jax.predictors import Learner
+from piven_jax.learners.auto import recipe
+from piven_jax.learners.predictors import Learner
+from piven_jax.learners.trees.forests import FORESTS
+from piven_jax.model.estimators import PivenRegressor
+from piven_jax.model.fitting import Plan
+from piven_jax.neural.methods import METHODS
 
 EVERY_METHOD = ["auto", *METHODS, *FORESTS]
 EACH_KIND = ["auto", "piven", *FORESTS]

@@ -8,13 +8,13 @@ from scipy import stats
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from piven_jax import conformal, metrics
-from piven_jax.auto.blending import Blend, point_weights, side_weights
-from piven_jax.auto.boosting import copy_booster, join_boosters
-from piven_jax.auto.recipe import AutoModel, calibrated_intervals, fit_auto
-from piven_jax.auto.targets import fit_target_scale, natural_limits, tame
 from piven_jax.errors import UserError
 from piven_jax.intervals import Interval
-from piven_jax.models.waves import wave
+from piven_jax.learners.auto.blending import Blend, point_weights, side_weights
+from piven_jax.learners.auto.boosting import copy_booster, join_boosters
+from piven_jax.learners.auto.recipe import AutoModel, calibrated_intervals, fit_auto
+from piven_jax.learners.auto.targets import fit_target_scale, natural_limits, tame
+from piven_jax.neural.networks.waves import wave
 
 # Every fit has this many rows and columns, so that they share one compiled program.
 ROWS = 600

@@ -23,13 +23,14 @@ from small_models import (
     shrink_auto,
 )
 
-from piven_jax import conformal, fitting
-from piven_jax.calibrated import Limits, Roles
+from piven_jax import conformal
+from piven_jax.commands import calibrate, fit, predict
 from piven_jax.data.tables.table import as_table
 from piven_jax.errors import UserError
-from piven_jax.experiments import calibrate, fit, predict
 from piven_jax.intervals import Interval
-from piven_jax.methods import METHODS
+from piven_jax.model import fitting
+from piven_jax.model.model import Limits, Roles
+from piven_jax.neural.methods import METHODS
 
 every_method = pytest.mark.parametrize("method", EVERY_METHOD)
 each_kind = pytest.mark.parametrize("method", EACH_KIND)
@@ -298,8 +299,8 @@ def test_every_method_loads_in_another_process_and_folder(tmp_path):
         expected[method] = estimator.predict_interval(X, 0.1)
     (tmp_path / "first").rename(tmp_path / "moved")
     script = (
-        "import sys, numpy, pandas, piven_jax.sharding\n"
-        "piven_jax.sharding.use_compilation_cache()\n"
+        "import sys, numpy, pandas, piven_jax.neural.sharding\n"
+        "piven_jax.neural.sharding.use_compilation_cache()\n"
         "X, load = pandas.read_parquet('../new.parquet'), piven_jax.PivenRegressor.load\n"
         "numpy.savez('bounds', **{m: load(m).predict_interval(X, 0.1) for m in sys.argv[1:]})"
     )

@@ -12,8 +12,8 @@ import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from piven_jax.errors import UserError
-from piven_jax.training.checkpoints import Checkpoints
-from piven_jax.training.interruptions import SavePolicy
+from piven_jax.neural.training.checkpoints import Checkpoints
+from piven_jax.neural.training.interruptions import SavePolicy
 
 
 def state(step, size=2000):

@@ -14,7 +14,7 @@ from processes import PATIENCE, ended, free_address
 
 from piven_jax.configs.uci import get_config
 from piven_jax.experiments import tabular
-from piven_jax.training.checkpoints import Checkpoints
+from piven_jax.neural.training.checkpoints import Checkpoints
 
 # One step an epoch, and an odd number of members, so that one process has a place to spare.
 SMALL = {"num_members": 3, "num_splits": 1, "batch_size": 1000, "decay": 0.99}

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from piven_jax.models.dense import DenseNetwork
+from piven_jax.neural.networks.dense import DenseNetwork
 
 
 def textbook(network, params, inputs):

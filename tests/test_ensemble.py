@@ -9,10 +9,10 @@ import optax
 import pytest
 
 from piven_jax import metrics
-from piven_jax.ensemble import Ensemble, Recipe, Task, fit_ensemble, fit_ensembles
 from piven_jax.errors import UserError
-from piven_jax.methods import METHODS, Method, get_method
-from piven_jax.training.step import Batch, init_member, member_step
+from piven_jax.neural.ensemble import Ensemble, Recipe, Task, fit_ensemble, fit_ensembles
+from piven_jax.neural.methods import METHODS, Method, get_method
+from piven_jax.neural.training.step import Batch, init_member, member_step
 
 QUICK = {"epochs": 100, "learning_rate": 0.01, "num_members": 2}
 

@@ -13,7 +13,7 @@ from small_models import cheap, coverage, houses, quietly
 
 from piven_jax import PivenRegressor, conformal
 from piven_jax.errors import UserError
-from piven_jax.estimators import interval_scorer
+from piven_jax.model.estimators import interval_scorer
 
 X, Y = houses()
 NEW = houses(500, seed=1)

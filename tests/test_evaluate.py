@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from piven_jax.commands.evaluate import as_text, run
 from piven_jax.errors import UserError
-from piven_jax.experiments.evaluate import as_text, run
+from piven_jax.evaluation import coverage_range, evaluate
 from piven_jax.intervals import Interval
-from piven_jax.reports.evaluation import coverage_range, evaluate
 
 # Widths 2, 4, 2 and 8; the second misses by 1 above and the third by 2 below.
 BOUNDS = """town,price,lower,point,upper,alpha

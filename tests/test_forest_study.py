@@ -9,9 +9,9 @@ from piven_jax.data import superconductivity
 from piven_jax.errors import UserError
 from piven_jax.experiments import forest
 from piven_jax.experiments import interval_study as study
-from piven_jax.forests import fit_forest
 from piven_jax.intervals import Interval
 from piven_jax.launch.overrides import apply_overrides
+from piven_jax.learners.trees.forests import fit_forest
 
 
 def config_with(**fields):

@@ -8,9 +8,9 @@ from quantile_forest import RandomForestQuantileRegressor
 from scipy import stats
 from sklearn.ensemble import RandomForestRegressor
 
-from piven_jax import forests, leaf_targets
 from piven_jax.errors import UserError
-from piven_jax.forests import FORESTS, Forest, fit_forest, forest_from_sklearn
+from piven_jax.learners.trees import forests, leaf_targets
+from piven_jax.learners.trees.forests import FORESTS, Forest, fit_forest, forest_from_sklearn
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*trees are too few")
 LEVELS = np.array([0, 0.0251, 0.333, 0.5003, 0.9749, 1])

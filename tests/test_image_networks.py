@@ -11,14 +11,14 @@ from piven_jax import losses
 from piven_jax.data.images.pipeline import Source
 from piven_jax.errors import UserError
 from piven_jax.experiments.image_settings import resolve_each, set_up
-from piven_jax.methods import METHODS
-from piven_jax.models.backbones import VGG16, DenseNet, ResNet18
-from piven_jax.models.image_network import Architecture, AttentionPooling
-from piven_jax.models.pretrained import find_weights, load_weights
-from piven_jax.training import streaming
-from piven_jax.training.augmentation import Augmentation, augment, warp
-from piven_jax.training.image_programs import Programs
-from piven_jax.training.schedules import Rates, Schedule
+from piven_jax.neural.methods import METHODS
+from piven_jax.neural.networks.backbones import VGG16, DenseNet, ResNet18
+from piven_jax.neural.networks.image_network import Architecture, AttentionPooling
+from piven_jax.neural.networks.pretrained import find_weights, load_weights
+from piven_jax.neural.training import streaming
+from piven_jax.neural.training.augmentation import Augmentation, augment, warp
+from piven_jax.neural.training.image_programs import Programs
+from piven_jax.neural.training.schedules import Rates, Schedule
 
 RANDOM = np.random.default_rng(0)
 IMAGES = RANDOM.integers(0, 256, (23, 8, 8, 3), np.uint8)

@@ -15,9 +15,9 @@ from small_images import tiny, write_folder
 from piven_jax.errors import UserError
 from piven_jax.experiments import images
 from piven_jax.experiments.image_settings import resolve_each, set_up
-from piven_jax.training.checkpoints import Checkpoints
-from piven_jax.training.image_programs import Programs
-from piven_jax.training.streaming import first_progress
+from piven_jax.neural.training.checkpoints import Checkpoints
+from piven_jax.neural.training.image_programs import Programs
+from piven_jax.neural.training.streaming import first_progress
 
 ENDLESS = "--config.epochs=100000"
 

@@ -9,10 +9,11 @@ import pytest
 from small_images import changed, face, tiny, write_bone_age, write_folder, write_imdb, write_vgg16
 from tensorboardX.proto.event_pb2 import Event
 
+from piven_jax.commands import image_predict
 from piven_jax.configs.images import get_config
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.errors import UserError
-from piven_jax.experiments import image_inputs, image_predict, images, report
+from piven_jax.experiments import image_inputs, images, report
 from piven_jax.experiments.image_settings import resolve_each, set_up
 
 FIXTURE = Path(__file__).parent / "fixtures" / "images_v1"

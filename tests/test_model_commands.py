@@ -8,16 +8,17 @@ import pandas as pd
 import pytest
 from small_models import cheap, houses, plan, shrink_auto
 
-from piven_jax import PivenRegressor, fitting
-from piven_jax.calibrated import Roles
+from piven_jax import PivenRegressor
+from piven_jax.commands import calibrate, evaluate, fit, predict
 from piven_jax.configs.fit import get_config
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.table import as_table
 from piven_jax.errors import UserError
-from piven_jax.experiments import calibrate, evaluate, fit, predict
 from piven_jax.launch.overrides import apply_overrides
-from piven_jax.predictors import Learner
-from piven_jax.reports.assessment import advice, assess
+from piven_jax.learners.predictors import Learner
+from piven_jax.model import fitting
+from piven_jax.model.assessment import advice, assess
+from piven_jax.model.model import Roles
 
 BOUNDS = ["lower", "point", "upper"]
 FOREST = plan("quantile_forest", roles=Roles("price"))

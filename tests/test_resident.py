@@ -16,16 +16,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.sharding import Mesh
 
-from piven_jax import ensemble, sharding
 from piven_jax.configs.uci import get_config
-from piven_jax.ensemble import Recipe, Task, fit_ensembles
 from piven_jax.experiments import tabular
-from piven_jax.methods import METHODS
-from piven_jax.training import blocks, resident, shuffling
-from piven_jax.training.inference import in_chunks
-from piven_jax.training.interruptions import InterruptedRunError
-from piven_jax.training.resuming import Resume
-from piven_jax.training.step import MemberState, member_key
+from piven_jax.neural import ensemble, sharding
+from piven_jax.neural.ensemble import Recipe, Task, fit_ensembles
+from piven_jax.neural.methods import METHODS
+from piven_jax.neural.training import blocks, resident, shuffling
+from piven_jax.neural.training.inference import in_chunks
+from piven_jax.neural.training.interruptions import InterruptedRunError
+from piven_jax.neural.training.resuming import Resume
+from piven_jax.neural.training.step import MemberState, member_key
 
 TABLE = np.random.default_rng(0).normal(size=(60, 4)).astype(np.float32)
 RATE = 0.01

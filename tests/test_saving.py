@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 from small_models import cheap, houses
 
-from piven_jax import PivenRegressor, saving
+from piven_jax import PivenRegressor
 from piven_jax.errors import UserError
+from piven_jax.model import saving
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -137,7 +138,7 @@ def test_a_pickle_is_never_opened(folder):
 def test_an_outside_method_is_imported_only_when_trusted_by_name(tmp_path, monkeypatch):
     folder = shutil.copytree(FIXTURES / "model_v1_networks", tmp_path / "model")
     rewrite(folder, lambda m: m["learner"].update(method="my_losses:MINE"))
-    source = "from piven_jax.methods import METHODS\nMINE = METHODS['piven']\n"
+    source = "from piven_jax.neural.methods import METHODS\nMINE = METHODS['piven']\n"
     (tmp_path / "my_losses.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     for trusted in (None, "other:MINE"):

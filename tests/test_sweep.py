@@ -10,7 +10,7 @@ from piven_jax.data.synthetic import draw
 from piven_jax.errors import UserError
 from piven_jax.experiments import jobs, sweep, synthetic
 from piven_jax.launch.overrides import apply_overrides, load_config
-from piven_jax.methods import METHODS
+from piven_jax.neural.methods import METHODS
 
 SMALL = {"num_splits": 2, "num_members": 2, "epochs": 600, "hidden": 16, "test_rows": 500}
 

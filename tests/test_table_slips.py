@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 from small_models import cheap, houses, plan
 
-from piven_jax import fitting
-from piven_jax.calibrated import Roles
+from piven_jax.commands import predict
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.schema import fit_schema
 from piven_jax.data.tables.table import as_table
 from piven_jax.errors import UserError
-from piven_jax.experiments import predict
-from piven_jax.reports.assessment import advice, assess
+from piven_jax.model import fitting
+from piven_jax.model.assessment import advice, assess
+from piven_jax.model.model import Roles
 
 X, Y = houses()
 NEW = houses(100, seed=1)

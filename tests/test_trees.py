@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 
-from piven_jax import trees as trees_module
 from piven_jax.errors import UserError
-from piven_jax.trees import Trees, from_sklearn, leaves
+from piven_jax.learners.trees import arrays as trees_module
+from piven_jax.learners.trees.arrays import Trees, from_sklearn, leaves
 
 
 def predictions(trees, features):

@@ -22,8 +22,14 @@ from piven_jax.experiments.scoring import score_split, summarise
 from piven_jax.experiments.settings import given
 from piven_jax.experiments.split_runners import Runner, Splits, make_runner
 from piven_jax.experiments.workdir import claim, read_results, write_predictions, write_results
-from piven_jax.forests import DEFAULT_LEAF_SIZES, FORESTS, Distribution, Forest, fit_forest
 from piven_jax.intervals import Interval
+from piven_jax.learners.trees.forests import (
+    DEFAULT_LEAF_SIZES,
+    FORESTS,
+    Distribution,
+    Forest,
+    fit_forest,
+)
 from piven_jax.progress import progress_bar
 from piven_jax.reports import forest_plots as plots
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from piven_jax import distributed
 from piven_jax.data.images import builders
 from piven_jax.data.images.feature_cache import cached_features
 from piven_jax.data.images.listings import FolderLabels
@@ -18,7 +17,8 @@ from piven_jax.data.tables.options import ReadOptions
 from piven_jax.errors import UserError, unknown
 from piven_jax.experiments.image_settings import DataSettings
 from piven_jax.folds import assign_folds, hold_out, subject_units
-from piven_jax.training.image_programs import Programs
+from piven_jax.neural import distributed
+from piven_jax.neural.training.image_programs import Programs
 
 _FOLD_SEED = 0  # not the run's, so that any two runs are tested on the same images
 _FEATURE_BATCH = 16

@@ -10,9 +10,9 @@ import numpy as np
 from piven_jax.errors import UserError
 from piven_jax.files import atomic_path, flatten
 from piven_jax.intervals import Interval
+from piven_jax.neural.training.image_programs import Programs
+from piven_jax.neural.training.streaming import Examples, evaluate
 from piven_jax.scaling import Scaler
-from piven_jax.training.image_programs import Programs
-from piven_jax.training.streaming import Examples, evaluate
 
 FORMAT_VERSION = 1
 FILE_NAME = "model.npz"

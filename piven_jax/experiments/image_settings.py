@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from piven_jax.errors import UserError, check_at_least, check_seed
-from piven_jax.methods import get_method
-from piven_jax.models.image_network import Architecture, ImageNetwork
-from piven_jax.training.augmentation import Augmentation
-from piven_jax.training.image_programs import Plan
-from piven_jax.training.schedules import Schedule
-from piven_jax.training.streaming import Course
+from piven_jax.neural.methods import get_method
+from piven_jax.neural.networks.image_network import Architecture, ImageNetwork
+from piven_jax.neural.training.augmentation import Augmentation
+from piven_jax.neural.training.image_programs import Plan
+from piven_jax.neural.training.schedules import Schedule
+from piven_jax.neural.training.streaming import Course
 
 MOST_SIDE = 2048
 MOST_VIEWS = 1000

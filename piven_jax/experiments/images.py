@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from piven_jax import distributed
 from piven_jax.data.images.pixels import list_problems
 from piven_jax.data.images.prepared import ImageSet
 from piven_jax.data.tables.options import ReadOptions
@@ -19,7 +18,6 @@ from piven_jax.experiments import image_inputs
 from piven_jax.experiments.image_inputs import Split
 from piven_jax.experiments.image_model import ImageModel, save_model
 from piven_jax.experiments.image_settings import Setup, resolve_each, set_up
-from piven_jax.experiments.messages import say, tell
 from piven_jax.experiments.scoring import score_split, summarise
 from piven_jax.experiments.workdir import (
     check_fits,
@@ -30,16 +28,18 @@ from piven_jax.experiments.workdir import (
     write_results,
 )
 from piven_jax.intervals import Interval
-from piven_jax.models.pretrained import load_weights
+from piven_jax.messages import say, tell
+from piven_jax.neural import distributed
+from piven_jax.neural.networks.pretrained import load_weights
+from piven_jax.neural.training import streaming
+from piven_jax.neural.training.checkpoints import Checkpoints
+from piven_jax.neural.training.image_programs import Programs
+from piven_jax.neural.training.scalars import scalar_log
+from piven_jax.neural.training.streaming import HISTORY, Examples, Saving
 from piven_jax.progress import progress_bar
 from piven_jax.reports import image_plots, plots
 from piven_jax.reports.paper import paper_image_row
 from piven_jax.scaling import fit_scaler
-from piven_jax.training import streaming
-from piven_jax.training.checkpoints import Checkpoints
-from piven_jax.training.image_programs import Programs
-from piven_jax.training.scalars import scalar_log
-from piven_jax.training.streaming import HISTORY, Examples, Saving
 
 # The first two extend a run. The files may move, since fingerprints stand for their contents.
 _MAY_CHANGE = ("epochs", "num_splits", "data.labels", "data.folder", "network.weights")

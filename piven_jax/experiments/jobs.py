@@ -12,7 +12,6 @@ from ml_collections import ConfigDict
 
 from piven_jax import metrics
 from piven_jax.data import synthetic, uci
-from piven_jax.ensemble import Ensemble, Task, fit_ensembles
 from piven_jax.errors import UserError, check_alpha, unknown
 from piven_jax.experiments import tabular
 from piven_jax.experiments.scoring import score_split, summarise
@@ -24,7 +23,8 @@ from piven_jax.experiments.workdir import (
     write_predictions,
     write_results,
 )
-from piven_jax.forests import FORESTS
+from piven_jax.learners.trees.forests import FORESTS
+from piven_jax.neural.ensemble import Ensemble, Task, fit_ensembles
 from piven_jax.reports.runs import Run
 
 # Without `full`, which keeps a run to a few minutes.

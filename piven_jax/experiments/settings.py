@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from piven_jax.ensemble import Recipe
 from piven_jax.errors import check_seed
-from piven_jax.methods import Method, get_method
+from piven_jax.neural.ensemble import Recipe
+from piven_jax.neural.methods import Method, get_method
 
 RECIPE_FIELDS = tuple(field.name for field in dataclasses.fields(Recipe))
 

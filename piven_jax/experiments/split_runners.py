@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from piven_jax.auto.budget import QUALITIES
 from piven_jax.data.uci import Dataset
-from piven_jax.ensemble import Task, fit_ensembles
 from piven_jax.errors import UserError, check_alpha, check_seed, unknown
 from piven_jax.experiments.settings import RECIPE_FIELDS, Neural, given, resolve_neural
-from piven_jax.forests import FORESTS, fit_forest
 from piven_jax.intervals import Interval
-from piven_jax.methods import METHODS
+from piven_jax.learners.auto.budget import QUALITIES
+from piven_jax.learners.trees.forests import FORESTS, fit_forest
+from piven_jax.neural.ensemble import Task, fit_ensembles
+from piven_jax.neural.methods import METHODS
+from piven_jax.neural.training.resuming import Resume
 from piven_jax.progress import progress_bar
-from piven_jax.training.resuming import Resume
 
 Splits = Sequence[tuple[np.ndarray, np.ndarray]]
 
@@ -76,7 +76,7 @@ def _forest(features: Any, targets: Any, queries: Any, *, alpha: float, **fields
 
 
 def _auto(*arrays: np.ndarray, **fields: Any) -> Interval:
-    from piven_jax.auto.recipe import calibrated_intervals
+    from piven_jax.learners.auto.recipe import calibrated_intervals
 
     return calibrated_intervals(*arrays, **fields)
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from piven_jax import distributed
 from piven_jax.data import uci
 from piven_jax.errors import UserError, check_at_least, unknown
 from piven_jax.experiments.scoring import score_split, summarise
@@ -24,8 +23,9 @@ from piven_jax.experiments.workdir import (
     write_predictions,
     write_results,
 )
+from piven_jax.neural import distributed
+from piven_jax.neural.training.resuming import Resume
 from piven_jax.reports.paper import paper_row
-from piven_jax.training.resuming import Resume
 
 MOST_SPLITS = 10_000
 _LABELS = {

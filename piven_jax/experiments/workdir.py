@@ -12,10 +12,10 @@ from typing import Any
 import filelock
 import numpy as np
 
-from piven_jax import distributed
 from piven_jax.errors import UserError
 from piven_jax.files import flatten, read_json, to_json, write_columns, write_json
 from piven_jax.intervals import Interval
+from piven_jax.neural import distributed
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("piven-jax", "jax", "jaxlib", "flax", "optax", "numpy", "scikit-learn")

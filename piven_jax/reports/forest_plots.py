@@ -10,8 +10,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from sklearn.tree import DecisionTreeRegressor, plot_tree
 
 from piven_jax import metrics
-from piven_jax.forests import Distribution
 from piven_jax.intervals import Interval
+from piven_jax.learners.trees.forests import Distribution
 from piven_jax.reports.plots import BLUE, GREY, ORANGE, RED, figure
 
 _TARGET = "critical temperature, K"

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from piven_jax import metrics
-from piven_jax.calibrated import HeldOut, Model
+from piven_jax.evaluation import Evaluation, Scores
 from piven_jax.intervals import Interval
+from piven_jax.model.assessment import CONSTANT_WIDTH, Assessment
+from piven_jax.model.model import HeldOut, Model
 from piven_jax.reports import plots
-from piven_jax.reports.assessment import CONSTANT_WIDTH, Assessment
-from piven_jax.reports.evaluation import Evaluation, Scores
 from piven_jax.reports.page import render
 from piven_jax.reports.tables import Cell, Column, Table
 

@@ -1,0 +1,1 @@
+"""What the commands for a user's own data do."""

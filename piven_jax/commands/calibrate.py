@@ -1,0 +1,65 @@
+"""Calibrates a saved model again, on rows that it has not seen."""
+
+import dataclasses
+from pathlib import Path
+
+from piven_jax.commands.publishing import check_groups, publish
+from piven_jax.data.tables.cells import quote
+from piven_jax.data.tables.options import ReadOptions
+from piven_jax.data.tables.reading import read_table
+from piven_jax.data.tables.schema import read_target
+from piven_jax.errors import UserError
+from piven_jax.messages import tell
+from piven_jax.model import saving
+from piven_jax.model.model import Model
+
+
+def run(
+    folder: Path,
+    data: Path,
+    out: Path,
+    *,
+    target: str | None = None,
+    group: str | None = None,
+    options: ReadOptions | None = None,
+    overwrite: bool = False,
+    trust_method: str | None = None,
+) -> Model:
+    """Writes a copy of the model to `out`, calibrated on `data` alone.
+
+    Args:
+      target: by default the column that the model was fitted on.
+      group: by default the model's own; "" for one margin on all rows.
+    """
+    saving.check_destination(out, overwrite)
+    old = saving.load_model(folder, trust_method=trust_method)
+    target = target or old.roles.target
+    if target is None:
+        raise UserError("This model was fitted on targets without a name. Pass --target.")
+    table, targets = read_target(old.schema.align(read_table(data, options)), target)
+    group = old.roles.group if group is None else group or None
+    group = None if group is None else table.require(group, "--group")
+    target = table.require(target)
+    if group == target:
+        raise UserError(f"{quote(target)} is the target. Give --group another column.")
+    check_groups(table, group)
+    roles = dataclasses.replace(old.roles, target=old.roles.target or target, group=group)
+    model = dataclasses.replace(old, roles=roles)
+    held_out, warnings = model.hold_out(table, targets)
+    tell(table.notes, warnings)
+    model = model.calibrated_on(held_out, "later")
+    try:
+        before = old.bounds(held_out.table, held_out.interval, old.alpha)[0]
+    except UserError:  # It had too few rows for its level, or its group's column is not here.
+        before = None
+    publish(
+        out,
+        model,
+        held_out,
+        source=f"Calibrated again on {data.name}",
+        notes=table.notes,
+        warnings=warnings,
+        overwrite=overwrite,
+        before=before,
+    )
+    return model

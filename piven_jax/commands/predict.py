@@ -1,0 +1,129 @@
+"""Writes a saved model's intervals for each row of a user's file."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pyarrow import ArrowInvalid, parquet
+
+from piven_jax.data.tables.cells import quote
+from piven_jax.data.tables.options import ReadOptions
+from piven_jax.data.tables.reading import PARQUET_SUFFIXES, read_table
+from piven_jax.data.tables.table import Table
+from piven_jax.data.tables.writing import check_output, write_table
+from piven_jax.errors import UserError
+from piven_jax.model import saving
+from piven_jax.model.model import Model, Prediction
+
+_OWN_COLUMNS = ["lower", "point", "upper", "alpha", "flags"]
+_LISTED_FLAGS = 8
+
+
+def _holds_predictions(path: Path) -> bool:
+    if path.suffix.lower() in PARQUET_SUFFIXES:
+        try:
+            names = parquet.read_schema(path).names
+        except ArrowInvalid:
+            return False
+    else:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            names = file.readline(2**20).strip().replace('"', "").replace("\t", ",").split(",")
+    return names[-len(_OWN_COLUMNS) :] == _OWN_COLUMNS
+
+
+def check_out(out: Path, data: Path, overwrite: bool) -> None:
+    """Refuses an `out` that cannot be written, or that holds anything but earlier predictions."""
+    check_output(out)
+    if not out.exists() or not out.stat().st_size:
+        return
+    if data.exists() and out.samefile(data):
+        raise UserError(f"--out is the same file as --data, {data}. Name another.")
+    if not overwrite and not _holds_predictions(out):
+        raise UserError(
+            f"{out} exists and holds something other than predictions. "
+            "Name another file, or pass --overwrite."
+        )
+
+
+def _with_carried_columns(model: Model, prediction: Prediction) -> tuple[pd.DataFrame, list[str]]:
+    """The ids, the group and the target before the model's own columns, and notes on them."""
+    table, roles = prediction.table, model.roles
+    named = [name for name in (*roles.ids, roles.group) if name is not None]
+    carried = {name: table.verbatim(name) for name in named if table.find(name) is not None}
+    if roles.target is not None and prediction.targets is not None:
+        carried[roles.target] = pd.Series(prediction.targets)
+    notes = [
+        f"{table.title} has no column {quote(name)}, the id. Rows keep their order."
+        for name in roles.ids
+        if name not in carried
+    ]
+    columns = {}
+    for name, values in carried.items():
+        free = name
+        while free in _OWN_COLUMNS or (free != name and free in carried):
+            free += "_input"
+        if free != name:
+            notes.append(f"Your column {quote(name)} is written as {quote(free)}.")
+        columns[free] = values
+    return pd.concat([pd.DataFrame(columns), prediction.frame()], axis="columns"), notes
+
+
+def _skipped_rows(table: Table) -> list[str]:
+    """A note if rows were skipped between others, so that the output no longer lines up."""
+    steps = np.diff(table.frame.index.to_numpy()) - 1
+    before = np.flatnonzero(steps)
+    skipped = steps[before]
+    if table.frame.index.name == "line" and len(before):  # A quoted cell may span lines.
+        for _, cells in table.frame.iloc[before].items():
+            skipped = skipped - cells.str.count("\n").fillna(0).to_numpy(int)
+    if not (skipped > 0).any():
+        return []
+    return [
+        f"Skipped {skipped.sum():,} empty row{'s' * int(skipped.sum() > 1)} (the first after "
+        f"{table.where(int(before[np.argmax(skipped > 0)]))}). Match the output to the input by "
+        "an id, not by position."
+    ]
+
+
+def summary(prediction: Prediction) -> str:
+    """The mean width, the coverage of any known targets, and a count of the commonest flags."""
+    lower, upper, _ = prediction.interval
+    lines = [
+        f"{len(lower):,} row{'s' * (len(lower) > 1)} at {100 * (1 - prediction.alpha):g}%, "
+        f"with a mean width of {np.mean(upper - lower):,.6g}."
+    ]
+    counts = {name: int(rows.sum()) for name, rows in prediction.flags.items()}
+    if prediction.targets is not None and (known := (~np.isnan(prediction.targets)).sum()):
+        inside = known - counts.get("target_outside", 0)
+        lines.append(f"{inside:,} of {known:,} known targets lie inside ({inside / known:.1%}).")
+    commonest = sorted(counts, key=lambda name: -counts[name])
+    lines += [f"  {counts[name]:>7,} flagged {quote(name)}" for name in commonest[:_LISTED_FLAGS]]
+    if len(counts) > _LISTED_FLAGS:
+        lines.append(f"  and {len(counts) - _LISTED_FLAGS} rarer flags")
+    return "\n".join(lines)
+
+
+def run(
+    folder: Path,
+    data: Path,
+    out: Path,
+    *,
+    alpha: float | None = None,
+    max_width: float | None = None,
+    options: ReadOptions | None = None,
+    escape: bool = True,
+    overwrite: bool = False,
+    trust_method: str | None = None,
+) -> Prediction:
+    """Writes one row to `out` for each row of `data`, in order. Earlier predictions are replaced.
+
+    Returns:
+      The prediction, whose notes include those on the writing.
+    """
+    check_out(out, data, overwrite)
+    model = saving.load_model(folder, trust_method=trust_method)
+    prediction = model.predict(read_table(data, options), alpha, max_width)
+    frame, notes = _with_carried_columns(model, prediction)
+    notes += _skipped_rows(prediction.table)
+    notes += write_table(out, frame, escape=escape)
+    return prediction._replace(notes=(*prediction.notes, *notes))

@@ -1,0 +1,72 @@
+"""What `fit` and `calibrate` share: a model folder with its report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from piven_jax.data.tables.cells import quote
+from piven_jax.data.tables.table import Table
+from piven_jax.errors import UserError
+from piven_jax.evaluation import MAX_GROUPS
+from piven_jax.files import write_json, write_text
+from piven_jax.intervals import Interval
+from piven_jax.messages import say, tell
+from piven_jax.model import saving
+from piven_jax.model.assessment import advice, assess
+from piven_jax.model.fitting import calibration_warnings
+from piven_jax.model.model import HeldOut, Model
+from piven_jax.reports import model_page
+
+
+def check_groups(table: Table, group: str | None) -> None:
+    """Refuses, before the work, more groups than a report can score."""
+    if group is None:
+        return
+    if (count := len(set(table.labels(table.require(group, "--group"))))) > MAX_GROUPS:
+        raise UserError(
+            f"Column {quote(group)} has {count:,} groups and the limit is {MAX_GROUPS:,}. Give "
+            "--group broader segments; to keep rows together in folds, use --subject."
+        )
+
+
+def publish(
+    folder: Path,
+    model: Model,
+    held_out: HeldOut | None,
+    *,
+    source: str,
+    notes: Sequence[str],
+    warnings: Sequence[str],
+    overwrite: bool,
+    before: Interval | None = None,
+) -> None:
+    """Writes the model with its report, and prints the held-out figures.
+
+    Args:
+      source: what the rows were, for the report's heading.
+      notes, warnings: what the user has been told so far, which the report repeats.
+      before: see `assess`.
+    """
+    assessment, tips, doubts = None, [], calibration_warnings(model, held_out)
+    if held_out is not None:
+        assessment = assess(model, held_out, before)
+        tips = advice(model, held_out, assessment)
+    page = model_page.model_page(
+        model,
+        held_out,
+        assessment,
+        source=source,
+        tips=tips,
+        notes=notes,
+        warnings=[*warnings, *doubts],
+    )
+    with saving.new_folder(folder, overwrite=overwrite) as partial:
+        saving.write_model(model, partial)
+        write_text(partial / saving.REPORT, page)
+        if assessment is not None:
+            write_json(partial / saving.RESULTS, assessment.to_json())
+    if assessment is not None:
+        say(model_page.as_text(assessment) + "\n")
+    say(f"Method: {model.predictor.learner.method} ({model.predictor.describe()}).")
+    say(model_page.promise(model))
+    tell(tips, doubts)
+    say(f"Wrote {folder}. Its report: {folder / saving.REPORT}")

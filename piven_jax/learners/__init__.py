@@ -1,0 +1,1 @@
+"""What can be fitted, behind one contract."""

@@ -1,0 +1,1 @@
+"""An encoder, a fitted learner and a calibrator, and their folder."""

@@ -1,0 +1,300 @@
+"""The scikit-learn face of the calibrated model."""
+
+import copy
+import numbers
+import warnings
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from piven_jax import metrics
+from piven_jax.data.tables.table import Table, as_table, made_up
+from piven_jax.errors import UserError, alpha_doubts
+from piven_jax.intervals import Interval
+from piven_jax.learners.predictors import Learner
+from piven_jax.model import fitting, saving
+from piven_jax.model.model import Limits, Model, Prediction, Roles
+
+ColumnKey = str | int
+_TYPES: dict[tuple[str, ...], tuple[Any, str]] = {
+    ("method", "quality", "calibration"): (str, "a name"),
+    ("alpha", "calibration_share"): (numbers.Real, "a number"),
+    ("min_target", "max_target"): (numbers.Real | None, "a number"),
+    ("num_folds",): (numbers.Integral | None, "a whole number"),
+    ("group", "subject", "time"): (Hashable, "one column's label or position in X"),
+    ("options",): (Mapping | None, "a dict"),
+}
+
+
+class PivenRegressor(RegressorMixin, BaseEstimator):
+    """Calibrated prediction intervals for arrays and data frames, with text, dates and gaps.
+
+        model = PivenRegressor().fit(X, y)
+        interval = model.predict_interval(X_new, alpha=0.1)  # .lower, .upper, .point
+
+    Columns are named by label or, failing that, by position.
+
+    Args:
+      method: "auto", a neural method such as "piven", a forest, or "module:name".
+      alpha: the miss rate to train for, and to predict at unless another is asked for.
+      quality: "fast", "default" or "best"; how long "auto" works.
+      calibration: "cross" uses every row; "split" holds some out, for a guarantee; or "none".
+      calibration_share: of the rows, that "split" holds out.
+      num_folds: by default the method's own.
+      group: a column of segments, each calibrated on its own.
+      subject: a column whose rows are held out together. It is not learned.
+      time: a column of dates or numbers that orders the folds.
+      drop: columns not to learn from.
+      categorical, numeric: columns of labels or of amounts, whatever they look like.
+      min_target, max_target: values that the target cannot pass, such as 0 for a price.
+      options: the method's own settings, such as {"epochs": 100, "loss": {"beta": 0.3}}.
+      random_state: the seed.
+      verbose: whether to draw a progress bar on a terminal.
+
+    Attributes:
+      columns_: how each column was treated, in words.
+      notes_: what else was decided about the rows.
+      model_: the fitted `Model`.
+    """
+
+    model_: Model
+
+    def __init__(
+        self,
+        method: str = "auto",
+        *,
+        alpha: float = 0.05,
+        quality: str = "default",
+        calibration: str = "cross",
+        calibration_share: float = 0.2,
+        num_folds: int | None = None,
+        group: ColumnKey | None = None,
+        subject: ColumnKey | None = None,
+        time: ColumnKey | None = None,
+        drop: Sequence[ColumnKey] = (),
+        categorical: Sequence[ColumnKey] = (),
+        numeric: Sequence[ColumnKey] = (),
+        min_target: float | None = None,
+        max_target: float | None = None,
+        options: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.method = method
+        self.alpha = alpha
+        self.quality = quality
+        self.calibration = calibration
+        self.calibration_share = calibration_share
+        self.num_folds = num_folds
+        self.group = group
+        self.subject = subject
+        self.time = time
+        self.drop = drop
+        self.categorical = categorical
+        self.numeric = numeric
+        self.min_target = min_target
+        self.max_target = max_target
+        self.options = options
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Trains and calibrates. Doubts about the data, such as a leak, come as warnings."""
+        for names, (kind, words) in _TYPES.items():
+            for name in names:
+                _check_type(name, getattr(self, name), kind, words)
+        table = _table(X, fitting.MIN_ROWS)
+        # On a copy at first, so that a fit that fails leaves the last one as it was.
+        validate_data(copy.copy(self), X, y, skip_check_array=True)
+        targets = _targets(X, y)
+        labels = list(X.columns) if isinstance(X, pd.DataFrame) else []
+        plan = self._plan(table, labels, getattr(y, "name", None))
+        prepared = fitting.prepare(table, targets, plan, allow_constant=True)
+        _warn(prepared.warnings)
+        model, held_out = fitting.fit(prepared, progress=self.verbose)
+        _warn(fitting.calibration_warnings(model, held_out))
+        validate_data(self, X, y, skip_check_array=True)
+        self._adopt(model, prepared.notes)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The point for each row."""
+        table = self._aligned(X)
+        return self.model_.points(table)
+
+    def predict_interval(self, X: Any, alpha: float | None = None) -> Interval:
+        """Arrays `lower`, `upper` and `point` at any miss rate. Levels nest."""
+        return self._prediction(X, alpha).interval
+
+    def predict_frame(
+        self, X: Any, alpha: float | None = None, *, max_width: float | None = None
+    ) -> pd.DataFrame:
+        """The columns lower, point, upper, alpha and flags of `piven predict`, on `X`'s index."""
+        frame = self._prediction(X, alpha, max_width).frame()
+        return frame.set_axis(X.index) if isinstance(X, pd.DataFrame) else frame
+
+    def calibrate(self, X: Any, y: Any) -> Self:
+        """Replaces the calibration with one from these rows, which training must not have seen."""
+        table = self._aligned(X)
+        held_out, doubts = self.model_.hold_out(table, _targets(X, y))
+        model = self.model_.calibrated_on(held_out, "later")
+        _warn([*doubts, *fitting.calibration_warnings(model, held_out)])
+        self.model_ = model
+        return self
+
+    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Writes a model folder, which `load` and the commands read. It holds no pickle."""
+        check_is_fitted(self)
+        saving.save_model(self.model_, Path(folder).expanduser(), overwrite=overwrite)
+
+    @classmethod
+    def load(cls, folder: str | Path, *, trust_method: str | None = None) -> Self:
+        """Reads a folder from `save`, `piven fit` or `piven calibrate`.
+
+        `categorical`, `numeric`, `num_folds` and `calibration_share` are not stored, so set them
+        again before a new `fit`.
+
+        Args:
+          trust_method: the "module:name" that the model may import, if its method is your own.
+        """
+        model = saving.load_model(Path(folder).expanduser(), trust_method=trust_method)
+        learner, roles, schema = model.predictor.learner, model.roles, model.schema
+        estimator = cls(
+            learner.method,
+            alpha=learner.alpha,
+            quality=learner.quality,
+            group=roles.group,
+            subject=roles.subject,
+            time=roles.time,
+            drop=(*roles.ids, *(name for name, why in schema.unused.items() if why == "dropped")),
+            min_target=model.limits.low,
+            max_target=model.limits.high,
+            options=dict(learner.options) or None,
+            random_state=learner.seed,
+        )
+        if model.calibrated_by in fitting.CALIBRATIONS:
+            estimator.calibration = model.calibrated_by
+        inputs = [name for name in schema.names if name != schema.target]
+        estimator.n_features_in_ = len(inputs)
+        if not made_up(schema.names):
+            estimator.feature_names_in_ = np.array(inputs, object)
+        estimator._adopt(model, [])
+        return estimator
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def _adopt(self, model: Model, notes: Sequence[str]) -> None:
+        self.model_, self.columns_, self.notes_ = model, model.schema.describe(), list(notes)
+
+    def _prediction(
+        self, X: Any, alpha: float | None, max_width: float | None = None
+    ) -> Prediction:
+        _check_type("alpha", alpha, numbers.Real | None, "one number a call")
+        table = self._aligned(X)
+        prediction = self.model_.predict(table, alpha, max_width)
+        _warn([] if alpha is None else alpha_doubts(alpha), stacklevel=4)
+        return prediction
+
+    def _plan(self, table: Table, labels: list[Any], target: object) -> fitting.Plan:
+        def name(key: Any) -> Any:
+            if key is None:
+                return None
+            if key in labels:  # As in pandas, a whole number is a label before it is a position.
+                return table.names[labels.index(key)]
+            if not isinstance(key, numbers.Integral):
+                return str(key)
+            if not -len(table.names) <= int(key) < len(table.names):
+                raise UserError(f"X has {len(table.names)} columns, so none at position {key}.")
+            return table.names[int(key)]
+
+        def names(keys: Any) -> list[str]:
+            one = isinstance(keys, str | numbers.Integral)
+            return [name(key) for key in ([keys] if one else () if keys is None else keys)]
+
+        seed = self.random_state
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        named = isinstance(target, str) and table.find(target) is None
+        return fitting.Plan(
+            Learner(self.method, self.alpha, self.quality, int(seed), dict(self.options or {})),
+            Roles(
+                target=str(target) if named else None,
+                group=name(self.group),
+                subject=name(self.subject),
+                time=name(self.time),
+            ),
+            Limits(self.min_target, self.max_target),
+            self.calibration,
+            self.calibration_share,
+            self.num_folds,
+            *map(names, (self.drop, self.categorical, self.numeric)),
+        )
+
+    def _aligned(self, X: Any) -> Table:
+        check_is_fitted(self)
+        table, schema = _table(X), self.model_.schema
+        if table.has_header and made_up(schema.names) and not made_up(table.names):
+            table = as_table(table.frame.set_axis(range(len(table.names)), axis="columns"))
+        if not table.has_header and len(table.names) != self.n_features_in_:
+            raise UserError(
+                f"X has {len(table.names)} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input. Give the same columns in the same order."
+            )
+        return schema.align(table)
+
+
+def interval_scorer(estimator: PivenRegressor | Pipeline, X: Any, y: Any) -> float:
+    """Minus the mean interval score at the estimator's alpha, for `scoring=` in a grid search."""
+    while isinstance(estimator, Pipeline):
+        X = estimator[:-1].transform(X) if len(estimator) > 1 else X
+        estimator = estimator[-1]
+    interval = estimator.predict_interval(X)
+    return -float(metrics.interval_score(interval, _targets(X, y), alpha=estimator.model_.alpha))
+
+
+def _check_type(name: str, value: Any, kind: Any, words: str) -> None:
+    if not isinstance(value, kind):
+        raise UserError(f"{name} must be {words}, not a {type(value).__name__}.")
+
+
+def _table(X: Any, min_rows: int = 1) -> Table:
+    if issparse(X):
+        raise TypeError("Sparse data is not supported. Pass X.toarray(), or the raw categories.")
+    if isinstance(X, Mapping):
+        raise UserError("X must be rows, not a dict. Pass pandas.DataFrame(X), or [X] for one row.")
+    if isinstance(X, pd.DataFrame | list | tuple) or hasattr(X, "to_pandas"):
+        return as_table(X)
+    return as_table(
+        check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=min_rows)
+    )
+
+
+def _targets(X: Any, y: Any) -> np.ndarray:
+    if np.asarray(y).dtype.kind in "mM":  # As floats they would count some unstated unit.
+        raise UserError("y holds dates or durations. Convert it to numbers, such as of days.")
+    try:
+        targets = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
+        check_consistent_length(X, targets)
+        return column_or_1d(targets, warn=True)
+    except ValueError as error:
+        cause = str(error).splitlines()[0].rstrip(".")
+        raise UserError(f"y must have one finite number for each row of X: {cause}.") from error
+
+
+def _warn(messages: Iterable[str], stacklevel: int = 3) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=stacklevel)

@@ -1,0 +1,1 @@
+"""Neural methods, their networks and their trainers."""
