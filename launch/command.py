@@ -117,6 +117,8 @@ def run_command(
 
     _collect_garbage_less()
     warnings.showwarning = _show_warning
+    # A terminal may lack some of the letters in a user's table.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app.run(call, flags_parser=parse)
     except UserError as error:

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 
 
 def say(text: str) -> None:
-    """Prints at once, spelling out any letter of the user's that the terminal lacks."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    """Prints at once."""
+    print(text, flush=True)
 
 
 def tell(notes: Iterable[str], warnings: Iterable[str] = ()) -> None:

@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from piven_jax.data.download import RETRIES, Source, fetch
+from piven_jax.data.download import RETRIES, RawFile, fetch
 from piven_jax.errors import UserError
 
 CONTENT = b"1 2 3\n" * 1000
@@ -46,7 +46,7 @@ def server(monkeypatch, tmp_path):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(time, "sleep", lambda _: None)
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.source = Source("set/a.txt", f"http://127.0.0.1:{server.server_port}/a", SHA256)
+        server.source = RawFile("set/a.txt", f"http://127.0.0.1:{server.server_port}/a", SHA256)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()

@@ -147,7 +147,7 @@ def test_a_saved_index_and_a_lone_column_keep_their_headers(read):
         (PLAIN.replace(",NA", ',"NA'), "line 3 has a stray quote"),
         (PLAIN.replace("price\n", "price\n,,,m2,EUR\n"), "line 2 looks like a second header"),
         (PLAIN + "Total,,,5,6\n", "line 6 says 'Total'"),
-        (PLAIN.encode("cp1252"), "not utf-8 text.*--encoding"),
+        (PLAIN.encode("cp1252"), "as utf-8 text.*--encoding"),
     ],
 )
 def test_a_broken_file_is_refused_by_line(read, text, message):
@@ -163,7 +163,7 @@ def test_other_mistakes_get_short_errors(read, tmp_path):
         (lambda: read(PLAIN, "t.parquet"), "Cannot read"),
         (lambda: read(PLAIN, "t.json"), "Cannot read .json"),
         (lambda: read(gzip.compress(PLAIN.encode())[:-20], "t.gz"), "cut short"),
-        (lambda: read(PLAIN, encoding="hex"), "Unknown --encoding"),
+        (lambda: read(PLAIN, encoding="hex"), "as hex text. Name its encoding"),
         (lambda: read(PLAIN, sheet="2"), "not a workbook"),
         (lambda: read(PLAIN, separator="::"), "not one character"),
         (lambda: read(PLAIN).require("prize", "--target"), r"\(--target\). Did you mean 'price'"),

@@ -17,7 +17,7 @@ RETRIES = 2
 TIMEOUT_SECONDS = 30
 
 
-class Source(NamedTuple):
+class RawFile(NamedTuple):
     """One raw file, and where to get it.
 
     Attributes:
@@ -44,7 +44,7 @@ def expected_at(path: str) -> Path:
     return (data_dir() or _downloads()) / path
 
 
-def fetch(source: Source) -> Path:
+def fetch(source: RawFile) -> Path:
     """A local copy of the file. A download is kept only if it is whole and its checksum agrees.
 
     A file that is already there is taken as it is: its reader checks it.
@@ -72,7 +72,7 @@ def fetch(source: Source) -> Path:
         raise _bring_by_hand(source, "the server sent a damaged or different file") from error
 
 
-def is_owners_file(path: Path, source: Source) -> bool:
+def is_owners_file(path: Path, source: RawFile) -> bool:
     """Whether `path` has the source's checksum. True if none is known."""
     if source.sha256 is None:
         return True
@@ -103,7 +103,7 @@ def _downloads() -> Path:
     return cache_dir() / "downloads"
 
 
-def _bring_by_hand(source: Source, reason: str) -> UserError:
+def _bring_by_hand(source: RawFile, reason: str) -> UserError:
     unzip = f", unzip {source.member!r}" if source.member else ""
     return UserError(
         f"{source.path} is missing and could not be downloaded: {reason}.\n"
@@ -111,7 +111,7 @@ def _bring_by_hand(source: Source, reason: str) -> UserError:
     )
 
 
-def _download(source: Source) -> Path:
+def _download(source: RawFile) -> Path:
     import pooch
     from tqdm import tqdm
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piven_jax.data.download import Source, damaged, fetch, find, read_columns
+from piven_jax.data.download import RawFile, damaged, fetch, find, read_columns
 from piven_jax.data.uci import UCI
 
-SOURCE = Source(
+SOURCE = RawFile(
     "superconductivity/train.csv",
     UCI + "00464/superconduct.zip",
     "4dfb6e3a1f6ffd969e5a5e42f093c4800d1e2a6c8b1e309f8fcd9f23d86952f3",

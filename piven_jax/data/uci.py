@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from piven_jax.data.download import Source, damaged, fetch, is_owners_file
+from piven_jax.data.download import RawFile, damaged, fetch, is_owners_file
 from piven_jax.errors import UserError, unknown
 
 UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases/"
@@ -22,7 +22,7 @@ class Dataset(NamedTuple):
     targets: np.ndarray
 
 
-class Table(NamedTuple):
+class NumberFile(NamedTuple):
     """How a table of numbers lies in its owners' file.
 
     Attributes:
@@ -35,7 +35,7 @@ class Table(NamedTuple):
       sheet: of a workbook, counted from 0; None for a text file.
     """
 
-    source: Source
+    source: RawFile
     shape: tuple[int, int]
     target: int = -1
     drop: tuple[int, ...] = ()
@@ -45,16 +45,16 @@ class Table(NamedTuple):
 
 
 TABLES = {
-    "boston": Table(
-        Source(
+    "boston": NumberFile(
+        RawFile(
             "uci/housing.data",
             UCI + "housing/housing.data",
             "baadf72995725d76efe787b664e1f083388c79ba21ef9a7990d87f774184735a",
         ),
         shape=(506, 14),
     ),
-    "concrete": Table(
-        Source(
+    "concrete": NumberFile(
+        RawFile(
             "uci/Concrete_Data.xls",
             UCI + "concrete/compressive/Concrete_Data.xls",
             "710076c66b9ca3f8050e7942f3dcbdbe04013534daeb0077ffd3079a52d8e0c4",
@@ -63,8 +63,8 @@ TABLES = {
         header=True,
         sheet=0,
     ),
-    "energy": Table(
-        Source(
+    "energy": NumberFile(
+        RawFile(
             "uci/ENB2012_data.xlsx",
             UCI + "00242/ENB2012_data.xlsx",
             "0089fcffc1415e41e2ff63730cca5280efe54fc43d722dfde1b0aaa808e35dc4",
@@ -75,8 +75,8 @@ TABLES = {
         header=True,
         sheet=0,
     ),
-    "kin8nm": Table(
-        Source(
+    "kin8nm": NumberFile(
+        RawFile(
             "uci/dataset_2175_kin8nm.csv",
             "https://www.openml.org/data/get_csv/3626/dataset_2175_kin8nm.arff",
             "7b9bf0301ac936d88122557a151e1ba8f1ebc278fcf46d9f3c6d462debdbc8ad",
@@ -85,8 +85,8 @@ TABLES = {
         header=True,
         delimiter=",",
     ),
-    "naval": Table(
-        Source(
+    "naval": NumberFile(
+        RawFile(
             "uci/naval.txt",
             UCI + "00316/UCI%20CBM%20Dataset.zip",
             "de0ea69da1efaab8b9655ffed828547d10dd68c1fb8c6e0163e6a988def393a6",
@@ -96,8 +96,8 @@ TABLES = {
         target=16,
         drop=(17,),
     ),
-    "power": Table(
-        Source(
+    "power": NumberFile(
+        RawFile(
             "uci/Folds5x2_pp.xlsx",
             UCI + "00294/CCPP.zip",
             "ccd490981db2a2f079963b3d9f0aea30d9d338900a0285428dfc6385396f4651",
@@ -107,8 +107,8 @@ TABLES = {
         header=True,
         sheet=4,  # The five sheets hold the same rows; this one has the benchmark's order.
     ),
-    "protein": Table(
-        Source(
+    "protein": NumberFile(
+        RawFile(
             "uci/CASP.csv",
             UCI + "00265/CASP.csv",
             "4277cfcb4e91a181746cbc654f001b57951c9e6a80f4f795fdb5c807e0848f40",
@@ -118,8 +118,8 @@ TABLES = {
         header=True,
         delimiter=",",
     ),
-    "wine": Table(
-        Source(
+    "wine": NumberFile(
+        RawFile(
             "uci/winequality-red.csv",
             UCI + "wine-quality/winequality-red.csv",
             "4a402cf041b025d4566d954c3b9ba8635a3a8a01e039005d97d6a710278cf05e",
@@ -128,8 +128,8 @@ TABLES = {
         header=True,
         delimiter=";",
     ),
-    "yacht": Table(
-        Source(
+    "yacht": NumberFile(
+        RawFile(
             "uci/yacht_hydrodynamics.data",
             UCI + "00243/yacht_hydrodynamics.data",
             "00dfecc0fc01ddd4c90b558a3ac11b246df8ebcfea130724223475a9a67f0ea1",
@@ -137,8 +137,8 @@ TABLES = {
         shape=(308, 7),
     ),
     # No checksum is known for this one: the archive's own CRC and the shape stand in for it.
-    "msd": Table(
-        Source(
+    "msd": NumberFile(
+        RawFile(
             "uci/YearPredictionMSD.txt",
             UCI + "00203/YearPredictionMSD.txt.zip",
             member="YearPredictionMSD.txt",
@@ -175,7 +175,7 @@ def split_rows(name: str, num_rows: int, split: int) -> tuple[np.ndarray, np.nda
     return rows[:num_train], rows[num_train:]
 
 
-def read_table(path: Path, table: Table) -> Dataset:
+def read_table(path: Path, table: NumberFile) -> Dataset:
     """Reads a file of finite numbers that has exactly the table's shape."""
     try:
         values = _read_text(path, table) if table.sheet is None else _read_sheet(path, table)
@@ -199,7 +199,7 @@ def read_table(path: Path, table: Table) -> Dataset:
     return Dataset(features, values[:, table.target].copy())
 
 
-def _read_text(path: Path, table: Table) -> np.ndarray:
+def _read_text(path: Path, table: NumberFile) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # An empty file fails the check of shape.
         return np.loadtxt(
@@ -212,7 +212,7 @@ def _read_text(path: Path, table: Table) -> np.ndarray:
         )
 
 
-def _read_sheet(path: Path, table: Table) -> np.ndarray:
+def _read_sheet(path: Path, table: NumberFile) -> np.ndarray:
     import python_calamine
 
     try:

@@ -54,10 +54,10 @@ def raw_folder(name: str, instructions: str) -> Path:
 
 def hc18_folders() -> list[Path]:
     """Where HC18's labels and images are, after downloading whichever is missing."""
-    folder = download.fetch(download.Source(f"hc18/{_HC18_LABELS}", _ZENODO + _HC18_LABELS)).parent
+    folder = download.fetch(download.RawFile(f"hc18/{_HC18_LABELS}", _ZENODO + _HC18_LABELS)).parent
     if (folder / "training_set").is_dir() or (folder / "images.zip").exists():
         return [folder]
-    source = download.Source("hc18/training_set.zip", _ZENODO + "training_set.zip")
+    source = download.RawFile("hc18/training_set.zip", _ZENODO + "training_set.zip")
     return list(dict.fromkeys([download.fetch(source).parent, folder]))
 
 

@@ -16,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from piven_jax.data.tables.layout import TOP_ROWS, Layout, Row, find_layout
+from piven_jax.data.tables.layout import TOP_ROWS, Row, TableTop, find_layout
 from piven_jax.data.tables.numbers import looks_like_number
 from piven_jax.data.tables.options import WHITESPACE, ReadOptions, check_size
 from piven_jax.data.tables.table import Table, column_names
@@ -34,9 +34,9 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
     try:
         with opener(path, "rt", encoding=options.encoding, newline="") as file:
             return _read_lines(file, str(path), options)
-    except UnicodeError as error:
+    except (UnicodeError, LookupError) as error:  # The second is an encoding that Python lacks.
         raise UserError(
-            f"{path} is not {options.encoding} text. Name its encoding, such as "
+            f"Cannot read {path} as {options.encoding} text. Name its encoding, such as "
             "--encoding=cp1252 or --encoding=utf-16, or save it as CSV UTF-8."
         ) from error
     except (EOFError, zlib.error) as error:
@@ -110,7 +110,7 @@ def _agreeing_rows(rows: Sequence[Sequence[str]]) -> int:
     return widths[width] if width > 1 else 0
 
 
-def _gather(rows: Iterator[Row], layout: Layout, source: str) -> pd.DataFrame:
+def _gather(rows: Iterator[Row], layout: TableTop, source: str) -> pd.DataFrame:
     """Packs rows into Arrow columns a chunk at a time, so Python never holds many strings."""
     width = len(layout.header)
     named = max((place for place, name in enumerate(layout.header, 1) if name), default=width)

@@ -29,7 +29,7 @@ _SUBJECT_NAME = re.compile(r"(?i)(subject|patient|participant|person|customer|us
 _COUNTER_NAME = re.compile(r"(?i)index|idx|order|instant|row|no\.?|nr\.?|#|key|unnamed: 0|column_1")
 
 
-class Verdict(NamedTuple):
+class Finding(NamedTuple):
     """A column to learn from, or in words why there is none.
 
     Attributes:
@@ -41,14 +41,14 @@ class Verdict(NamedTuple):
     marker: float | None = None
 
 
-def infer_column(table: Table, name: str, kind: str | None = None) -> Verdict:
+def infer_column(table: Table, name: str, kind: str | None = None) -> Finding:
     """Decides how to treat a column. `kind` is "category" or "number" if the user has said."""
     cells = table.cells(name)
-    verdict = _infer(table, cells, kind)
-    is_category = isinstance(verdict.column, CategoryColumn) or verdict.column == "constant"
-    if is_category and verdict.warning is None and not cells.holds_numbers:
-        return verdict._replace(warning=_merged_cases(cells))
-    return verdict
+    finding = _infer(table, cells, kind)
+    is_category = isinstance(finding.column, CategoryColumn) or finding.column == "constant"
+    if is_category and finding.warning is None and not cells.holds_numbers:
+        return finding._replace(warning=_merged_cases(cells))
+    return finding
 
 
 def count_subjects(table: Table, name: str) -> int:
@@ -74,23 +74,23 @@ def _merged_cases(cells: Cells) -> str | None:
     return None
 
 
-def _infer(table: Table, cells: Cells, kind: str | None) -> Verdict:
+def _infer(table: Table, cells: Cells, kind: str | None) -> Finding:
     if kind == "category" or (kind is None and cells.series.dtype.name == "category"):
-        return Verdict(_category(cells, declared=True))
+        return Finding(_category(cells, declared=True))
     if cells.holds_dates and kind is None:
-        return Verdict(_date(cells, parse_dates(cells)))
+        return Finding(_date(cells, parse_dates(cells)))
     numbers = table.parse_numbers(cells)
     if kind == "number":
         return _number(cells, numbers)
     if _is_grades(cells):
-        return Verdict(_category(cells, declared=False))
+        return Finding(_category(cells, declared=False))
     if not numbers.strays.any() and not numbers.unit:
         return _bare_numbers(table, cells, numbers)
     if numbers.share <= 0.5 or numbers.unit:
         if (dates := parse_dates(cells)).share > 0.5:
-            return Verdict(_date(cells, dates))
+            return Finding(_date(cells, dates))
         if (times := parse_times(cells)).share > 0.5:
-            return Verdict(_time(cells, times))
+            return Finding(_time(cells, times))
     if not numbers.strays.any():
         return _number(cells, numbers)
     return _text(cells, numbers)
@@ -116,7 +116,7 @@ def _is_grades(cells: Cells) -> bool:
     return bool(matches(cells.distinct[0], r"\d[-+]?|\(\d\)|\D*").all())
 
 
-def _bare_numbers(table: Table, cells: Cells, numbers: Numbers) -> Verdict:
+def _bare_numbers(table: Table, cells: Cells, numbers: Numbers) -> Finding:
     """Whole numbers may be codes, ids or dates rather than amounts."""
     values = check_numbers(cells, numbers)
     known = values[~np.isnan(values)]
@@ -125,14 +125,14 @@ def _bare_numbers(table: Table, cells: Cells, numbers: Numbers) -> Verdict:
     if known.min() > 19000100 and known.max() < 21000000 and table.has_header:
         dates = parse_dates(cells)
         if dates.share == 1:
-            return Verdict(_date(cells, dates))
+            return Finding(_date(cells, dates))
     padded = not cells.holds_numbers and matches(cells.text, r"0\d+").any()
     if padded or _ID_NAME.search(cells.name):
-        return Verdict(_category(cells, declared=False))
+        return Finding(_category(cells, declared=False))
     warning = None
     if table.has_header and len(known) >= 20 and known.max() < known.min() + 2 * len(known):
         if _COUNTER_NAME.fullmatch(cells.name) and len(np.unique(known)) == len(known):
-            return Verdict("a row number")
+            return Finding("a row number")
         if known[0] in (0, 1) and (np.diff(known) == 1).all() and len(table.names) > 2:
             warning = f"Column {quote(cells.name)} counts the rows. Drop it if it is an id."
     # A spreadsheet counts 1980 to 2040 as these days. Few amounts keep to so narrow a band.
@@ -145,10 +145,10 @@ def _bare_numbers(table: Table, cells: Cells, numbers: Numbers) -> Verdict:
     return _number(cells, numbers)._replace(warning=warning)
 
 
-def _number(cells: Cells, numbers: Numbers) -> Verdict:
+def _number(cells: Cells, numbers: Numbers) -> Finding:
     values = check_numbers(cells, numbers)
     if reason := _nothing_to_learn(values):
-        return Verdict(reason)
+        return Finding(reason)
     known = values[~np.isnan(values)]
     # From the bulk's spread, so that one outlier does not switch the flag off.
     bottom, top = RANGE_MARGIN * np.quantile(known, [0.01, 0.99], method="nearest")
@@ -161,17 +161,17 @@ def _number(cells: Cells, numbers: Numbers) -> Verdict:
         unit=numbers.unit,
         decimal=numbers.decimal,
     )
-    return Verdict(column, marker=suspected_marker(known))
+    return Finding(column, marker=suspected_marker(known))
 
 
-def _text(cells: Cells, numbers: Numbers) -> Verdict:
+def _text(cells: Cells, numbers: Numbers) -> Finding:
     """Words are categories, unless they are a few slips among numbers."""
     distinct, codes = cells.distinct
     if numbers.share < 0.5 or (numbers.unit and len(distinct) <= _FEW_VALUES):
         column = _category(cells, declared=False)
         amounts = matches(distinct, _AMOUNT).mean()
         if amounts <= 0.8 or len(distinct) <= _FEW_VALUES:
-            return Verdict(column)
+            return Finding(column)
     else:
         repeats = np.unique(codes[numbers.strays], return_counts=True)[1]
         scale = len(distinct) <= _FEW_VALUES and repeats.min() >= MIN_LEVEL_ROWS  # 1, 2, 3, "4+"
@@ -181,7 +181,7 @@ def _text(cells: Cells, numbers: Numbers) -> Verdict:
             raise cells.stray_error(numbers.strays, expected, cells.or_labels())
         column = _category(cells, declared=False)
     problem = "is not a number like the others, so the column is treated as text"
-    return Verdict(column, cells.point_at(numbers.strays, problem))
+    return Finding(column, cells.point_at(numbers.strays, problem))
 
 
 def _category(cells: Cells, *, declared: bool) -> Column | str:

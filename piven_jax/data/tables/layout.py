@@ -18,7 +18,7 @@ _TOTAL = re.compile(r"(?i)((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesam
 Row = tuple[int, Sequence[str]]  # A row's number in the file, and its cells.
 
 
-class Layout(NamedTuple):
+class TableTop(NamedTuple):
     """The top of a table.
 
     Attributes:
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
     notes: tuple[str, ...]
 
 
-def find_layout(top: Sequence[Row], source: str, unit: str, options: ReadOptions) -> Layout:
+def find_layout(top: Sequence[Row], source: str, unit: str, options: ReadOptions) -> TableTop:
     """Finds the header among the first rows that are not empty.
 
     Args:
@@ -58,7 +58,7 @@ def find_layout(top: Sequence[Row], source: str, unit: str, options: ReadOptions
         title = quote(grid[0][filled[0]][0])
         notes = (f"{source}: skipped what stands above {unit} {line}, starting with {title}.",)
     if not options.header:
-        return Layout([""] * len(cells), start, notes)
+        return TableTop([""] * len(cells), start, notes)
 
     below = slice(start + 1, None)
     numeric = numbers[below].sum(axis=0) > words[below].sum(axis=0)
@@ -84,7 +84,7 @@ def find_layout(top: Sequence[Row], source: str, unit: str, options: ReadOptions
             )
     header = list(grid[start, : len(cells)])
     column_names(header, f"{source}, {unit} {line}")
-    return Layout(header, start + 1, notes)
+    return TableTop(header, start + 1, notes)
 
 
 def _table_start(filled: np.ndarray, numbers: np.ndarray, has_header: bool) -> int:

@@ -37,10 +37,6 @@ def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
     if options.sheet is not None and suffix not in WORKBOOK_SUFFIXES:
         raise UserError(f"{path} is not a workbook. Leave out --sheet.")
     try:
-        "a".encode(options.encoding)
-    except (LookupError, UnicodeError) as error:
-        raise UserError(f"Unknown --encoding={options.encoding}. Try utf-8 or cp1252.") from error
-    try:
         if path.is_file() and not path.stat().st_size:
             raise UserError(f"{path} is empty. Give a table with a header and rows.")
         if suffix in PARQUET_SUFFIXES:

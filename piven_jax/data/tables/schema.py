@@ -190,13 +190,13 @@ def fit_schema(
             values = table.parse_numbers(table.cells(name)).values
             markers.setdefault(suspected_marker(values), []).append(name)
         elif name not in unused:
-            verdict = infer_column(table, name, kinds.get(name))
-            if isinstance(verdict.column, str):
-                unused[name] = verdict.column
+            finding = infer_column(table, name, kinds.get(name))
+            if isinstance(finding.column, str):
+                unused[name] = finding.column
             else:
-                columns.append(verdict.column)
-            warnings += [verdict.warning] if verdict.warning else []
-            markers.setdefault(verdict.marker, []).append(name)
+                columns.append(finding.column)
+            warnings += [finding.warning] if finding.warning else []
+            markers.setdefault(finding.marker, []).append(name)
     constant = next((name for name, why in unused.items() if why == "constant"), None)
     if not columns and allow_constant and constant is not None:
         del unused[constant]
