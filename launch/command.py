@@ -4,7 +4,9 @@ A binary defines its flags inside `main`, since absl's are global and would coll
 """
 
 import atexit
+import contextlib
 import gc
+import importlib
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,12 +16,27 @@ from typing import Any
 from absl import app, flags, logging
 from ml_collections import ConfigDict
 
-from piven_jax.errors import UserError, unknown
+from piven_jax.errors import UserError, needs_extra, unknown
 from piven_jax.launch.cluster import define_cluster_flags, read_cluster, run_together
 from piven_jax.launch.overrides import apply_overrides, load_config, split_overrides
 
 FLAGS = flags.FLAGS
 _ABSL_REPEAT_NOTE = ";\n    repeat this option to specify a list of values"
+
+
+class _PathParser(flags.ArgumentParser):
+    def parse(self, argument: str) -> Path | None:
+        return Path(argument).expanduser() if argument else None
+
+
+def define_path(name: str, about: str, default: str | None = None) -> None:
+    """Defines a flag whose value is a Path, with `~` expanded."""
+    flags.DEFINE(_PathParser(), name, default, about)
+
+
+def given(*names: str) -> dict[str, Any]:
+    """The values of these flags, to pass on as keywords."""
+    return {name: FLAGS[name].value for name in names}
 
 
 def _own_flags() -> list[flags.Flag]:
@@ -134,24 +151,29 @@ def run_command(
 
 def run_experiment(
     doc: str | None,
-    run: Callable[[ConfigDict, Path], object],
+    experiment: str,
     *,
     configs: Sequence[str],
-    default_config: str | None,
+    default_config: str | None = None,
     several_processes: bool = False,
+    options: Callable[[], dict[str, Any]] = dict,
+    extra: str | None = None,
 ) -> None:
-    """`run_command` for `run(config, workdir)`, which should import its experiment when called.
+    """`run_command` for `run(config, workdir, **options())` in `piven_jax.experiments.EXPERIMENT`.
 
-    With `several_processes` the command takes the flags that join a cluster.
+    With `several_processes` the command takes the flags that join a cluster. `extra` names the
+    optional dependencies that the experiment imports.
     """
-    flags.DEFINE_string("workdir", None, "The folder for the results, such as runs/first.")
+    define_path("workdir", "The folder for the results, such as runs/first.")
     if several_processes:
         define_cluster_flags()
 
     def main(config: ConfigDict) -> None:
         def work() -> None:
             start_jax()
-            run(config, Path(FLAGS.workdir).expanduser())
+            with needs_extra(extra) if extra else contextlib.nullcontext():
+                module = importlib.import_module(f"piven_jax.experiments.{experiment}")
+            module.run(config, FLAGS.workdir, **options())
 
         if several_processes and (cluster := read_cluster()):
             run_together(cluster, work)

@@ -8,11 +8,9 @@ Prints coverage with an error bar, width and interval score: overall, by group a
 the error that remains when the widest intervals are declined.
 """
 
-from pathlib import Path
-
 from absl import flags
 
-from piven_jax.launch.command import run_command
+from piven_jax.launch.command import define_path, given, run_command
 from piven_jax.launch.table_flags import define_table_flags, read_options
 
 
@@ -20,18 +18,9 @@ def _run() -> None:
     from piven_jax.commands import evaluate
     from piven_jax.messages import say, tell
 
-    given = flags.FLAGS
+    columns = given("target", "lower", "upper", "point", "group")
     outcome = evaluate.run(
-        Path(given.data),
-        target=given.target,
-        lower=given.lower,
-        upper=given.upper,
-        point=given.point,
-        group=given.group,
-        alpha=given.alpha,
-        out=Path(given.out).expanduser() if given.out else None,
-        options=read_options(),
-        overwrite=given.overwrite,
+        flags.FLAGS.data, **columns, **given("alpha", "out", "overwrite"), options=read_options()
     )
     tell(outcome.notes)
     say(evaluate.as_text(outcome.evaluation))
@@ -39,14 +28,14 @@ def _run() -> None:
 
 def main() -> None:
     """The binary."""
-    flags.DEFINE_string("data", None, "A table of targets and bounds: CSV, text, Parquet or Excel.")
+    define_path("data", "A table of targets and bounds: CSV, text, Parquet or Excel.")
     flags.DEFINE_string("target", None, "The column of true values.")
     flags.DEFINE_string("lower", "lower", "The column of lower bounds.")
     flags.DEFINE_string("upper", "upper", "The column of upper bounds.")
     flags.DEFINE_string("point", None, "The column of points. Default: point, or else the middle.")
     flags.DEFINE_string("group", None, "A column of segments to score one by one.")
     flags.DEFINE_float("alpha", None, "The miss rate aimed at. Default: column alpha, or 0.05.")
-    flags.DEFINE_string("out", None, "A .json file for all the figures.")
+    define_path("out", "A .json file for all the figures.")
     flags.DEFINE_bool("overwrite", False, "Replace --out even if it holds something else.")
     define_table_flags()
     run_command(__doc__, _run, required=["data", "target"])

@@ -11,22 +11,14 @@ forest.min_samples_leaf (of the forest studied), max_rows, full, and the network
 as in `piven tabular`.
 """
 
-from pathlib import Path
-
-from ml_collections import ConfigDict
-
 from piven_jax.launch.command import run_experiment
-
-
-def _run(config: ConfigDict, workdir: Path) -> None:
-    from piven_jax.experiments import forest
-
-    forest.run(config, workdir)
 
 
 def main() -> None:
     """The binary."""
-    run_experiment(__doc__, _run, configs=("forest",), default_config="forest:superconductivity")
+    run_experiment(
+        __doc__, "forest", configs=("forest",), default_config="forest:superconductivity"
+    )
 
 
 if __name__ == "__main__":

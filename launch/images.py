@@ -14,28 +14,10 @@ augmentation. More epochs or splits extend a finished run.
 The flags from --separator to --header_line say how to read the labels of images:folder.
 """
 
-from pathlib import Path
-
 from absl import flags
-from ml_collections import ConfigDict
 
-from piven_jax.errors import needs_extra
-from piven_jax.launch.command import run_experiment
+from piven_jax.launch.command import given, run_experiment
 from piven_jax.launch.table_flags import define_table_flags, read_options
-
-
-def _run(config: ConfigDict, workdir: Path) -> None:
-    with needs_extra("images"):
-        from piven_jax.experiments import images
-
-    images.run(
-        config,
-        workdir,
-        flags.FLAGS.methods,
-        checkpoint_steps=flags.FLAGS.checkpoint_steps,
-        checkpoint_minutes=flags.FLAGS.checkpoint_minutes,
-        options=read_options(),
-    )
 
 
 def main() -> None:
@@ -44,7 +26,15 @@ def main() -> None:
     flags.DEFINE_float("checkpoint_minutes", 5.0, "Save every so many minutes; 0 for never.")
     flags.DEFINE_integer("checkpoint_steps", 0, "Also save every so many steps.")
     define_table_flags()
-    run_experiment(__doc__, _run, configs=("images",), default_config=None, several_processes=True)
+    passed_on = ("methods", "checkpoint_steps", "checkpoint_minutes")
+    run_experiment(
+        __doc__,
+        "images",
+        configs=("images",),
+        several_processes=True,
+        options=lambda: {**given(*passed_on), "options": read_options()},
+        extra="images",
+    )
 
 
 if __name__ == "__main__":

@@ -8,27 +8,24 @@ In a Markdown file of your own, only the text between `<!-- table: NAME -->` and
 replaced. A new .md file shows every table with its NAME.
 """
 
-from pathlib import Path
-
 from absl import flags
 
-from piven_jax.launch.command import run_command
+from piven_jax.launch.command import define_path, given, run_command
 
 
 def _run(folders: list[str]) -> None:
     from piven_jax.experiments import report
 
-    given, out = flags.FLAGS, Path(flags.FLAGS.out).expanduser()
-    runs = report.run(folders, out, reference=given.reference, overwrite=given.overwrite)
-    print(f"Wrote {out} from {len(runs)} workdir{'s' * (len(runs) > 1)}")
+    runs = report.run(folders, **given("out", "reference", "overwrite"))
+    print(f"Wrote {flags.FLAGS.out} from {len(runs)} workdir{'s' * (len(runs) > 1)}")
 
 
 def main() -> None:
     """The binary."""
-    flags.DEFINE_string("out", "report.html", "The file to write: .html, .md or .tex.")
+    define_path("out", "The file to write: .html, .md or .tex.", "report.html")
     flags.DEFINE_string("reference", None, "The method to take differences from, if not piven.")
     flags.DEFINE_bool("overwrite", False, "Replace a file that this command did not write.")
-    run_command(__doc__, _run, positional=True)
+    run_command(__doc__, _run, required=["out"], positional=True)
 
 
 if __name__ == "__main__":

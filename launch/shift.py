@@ -10,22 +10,12 @@ validate (test on the last tenth of the training rows, to choose settings), and 
 fields of `piven tabular`.
 """
 
-from pathlib import Path
-
-from ml_collections import ConfigDict
-
 from piven_jax.launch.command import run_experiment
-
-
-def _run(config: ConfigDict, workdir: Path) -> None:
-    from piven_jax.experiments import shift
-
-    shift.run(config, workdir)
 
 
 def main() -> None:
     """The binary."""
-    run_experiment(__doc__, _run, configs=("shift",), default_config="shift:nycflights13")
+    run_experiment(__doc__, "shift", configs=("shift",), default_config="shift:nycflights13")
 
 
 if __name__ == "__main__":

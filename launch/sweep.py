@@ -11,22 +11,12 @@ Fields: setting, values, datasets, baselines, full (the paper's size), train_row
 (of a synthetic dataset), and the method and training fields of `piven tabular`.
 """
 
-from pathlib import Path
-
-from ml_collections import ConfigDict
-
 from piven_jax.launch.command import run_experiment
-
-
-def _run(config: ConfigDict, workdir: Path) -> None:
-    from piven_jax.experiments import sweep
-
-    sweep.run(config, workdir)
 
 
 def main() -> None:
     """The binary."""
-    run_experiment(__doc__, _run, configs=("sweep",), default_config="sweep:alpha")
+    run_experiment(__doc__, "sweep", configs=("sweep",), default_config="sweep:alpha")
 
 
 if __name__ == "__main__":

@@ -8,22 +8,12 @@ Fields: baselines, train_rows, test_rows, full (50 draws of the training rows, n
 method and training fields of `piven tabular`.
 """
 
-from pathlib import Path
-
-from ml_collections import ConfigDict
-
 from piven_jax.launch.command import run_experiment
-
-
-def _run(config: ConfigDict, workdir: Path) -> None:
-    from piven_jax.experiments import synthetic
-
-    synthetic.run(config, workdir)
 
 
 def main() -> None:
     """The binary."""
-    run_experiment(__doc__, _run, configs=("synthetic",), default_config="synthetic:sine")
+    run_experiment(__doc__, "synthetic", configs=("synthetic",), default_config="synthetic:sine")
 
 
 if __name__ == "__main__":

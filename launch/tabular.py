@@ -14,18 +14,9 @@ Fields: method, alpha, seed, num_members, num_splits, epochs, batch_size, learni
 hidden, activation, init_std, bound_bias, aggregation, loss.NAME, forest.NAME, quality, full.
 """
 
-from pathlib import Path
-
 from absl import flags
-from ml_collections import ConfigDict
 
-from piven_jax.launch.command import run_experiment
-
-
-def _run(config: ConfigDict, workdir: Path) -> None:
-    from piven_jax.experiments import tabular
-
-    tabular.run(config, workdir, flags.FLAGS.methods, flags.FLAGS.checkpoint_minutes)
+from piven_jax.launch.command import given, run_experiment
 
 
 def main() -> None:
@@ -36,10 +27,11 @@ def main() -> None:
     )
     run_experiment(
         __doc__,
-        _run,
+        "tabular",
         configs=("uci", "auto"),
         default_config="uci:diabetes",
         several_processes=True,
+        options=lambda: given("methods", "checkpoint_minutes"),
     )
 
 

@@ -85,7 +85,7 @@ def test_a_full_disk_loses_no_earlier_checkpoint(tmp_path, caplog):
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**21, limits[1]))
     try:
         with (
-            pytest.raises(UserError, match=r"too large.*intact") as refusal,
+            pytest.raises(UserError, match=r"intact.*space on its disk") as refusal,
             Checkpoints(tmp_path) as checkpoints,
         ):
             checkpoints.save(3, state(3, size=2**19))

@@ -8,8 +8,6 @@ first alone writes, to a folder that all can read.
 import contextlib
 import json
 import logging
-import os
-import re
 import shutil
 import sys
 import zlib
@@ -143,7 +141,7 @@ class Checkpoints:
         except MemoryError:
             raise
         except Exception as error:  # Orbax and TensorStore raise nearly every kind
-            raise _DamagedError(f"The checkpoint {path} is damaged ({_reason(error)}).") from error
+            raise _DamagedError(f"The checkpoint {path} is damaged.") from error
         if version != FORMAT_VERSION:
             raise UserError(
                 f"The checkpoint {path} has format {version}, and this version of piven-jax reads "
@@ -169,8 +167,8 @@ class Checkpoints:
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             self._remove_leftovers()
             raise UserError(
-                f"Cannot write a checkpoint in {self._folder} ({_reason(error)}). Earlier ones are "
-                "intact: make room, and run the same command again."
+                f"Cannot write a checkpoint in {self._folder}. Earlier ones are intact: check the "
+                "space on its disk and its permissions, and run the same command again."
             ) from error
 
 
@@ -201,13 +199,3 @@ def _checksum(arrays: dict[str, np.ndarray], notes: str) -> int:
             np.asarray(arrays[name]).tobytes(), zlib.crc32(name.encode(), checksum)
         )
     return checksum
-
-
-def _reason(error: BaseException) -> str:
-    """The innermost cause in a few words: Orbax wraps it, and TensorStore appends pages to it."""
-    while error.__cause__ is not None:
-        error = error.__cause__
-    text = str(error)
-    if code := re.search(r"os_error_code='(\d+)'", text):
-        return os.strerror(int(code[1]))
-    return text.split("\n")[0].split(" [")[0][:80] or type(error).__name__
