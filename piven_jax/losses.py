@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from piven_jax.errors import unknown
 from piven_jax.intervals import Interval
@@ -27,15 +28,10 @@ RowLoss = Callable[[Array, Array], Array]
 _NOTHING_CAPTURED = 0.001
 
 
-def _huber(points: Array, targets: Array) -> Array:
-    distance = jnp.abs(points - targets)
-    return jnp.where(distance < 1, distance**2 / 2, distance - 0.5)
-
-
 _ROW_LOSSES: dict[str, RowLoss] = {
     "mse": lambda points, targets: (points - targets) ** 2,
     "mae": lambda points, targets: jnp.abs(points - targets),
-    "huber": _huber,
+    "huber": optax.losses.huber_loss,
 }
 
 

@@ -26,6 +26,7 @@ from piven_jax.neural.training.inference import in_chunks
 from piven_jax.neural.training.interruptions import InterruptedRunError
 from piven_jax.neural.training.resuming import Resume
 from piven_jax.neural.training.step import MemberState, member_key
+from piven_jax.neural.training.teams import Team, train_teams
 
 TABLE = np.random.default_rng(0).normal(size=(60, 4)).astype(np.float32)
 RATE = 0.01
@@ -39,12 +40,12 @@ def descent(tuning):
 def plan_of(name, batch_size=10, steps_per_epoch=4):
     method = METHODS[name]
     network = Recipe(hidden=(6,), bound_bias=1.0).network(method)
-    return resident.Plan(network, method, descent, batch_size, steps_per_epoch)
+    return resident.Trainer(network, method, descent, batch_size, steps_per_epoch)
 
 
 def members_of(plan, count, seed=0):
     """Each has 40 rows of its own, and from the fourth on they wrap round the table's end."""
-    return resident.Members(
+    return resident.Member(
         identity=np.array([(seed, 0, member) for member in range(count)]),
         first_row=7 * np.arange(count) % len(TABLE),
         num_rows=np.full(count, 40),
@@ -157,6 +158,19 @@ def test_blocks_hold_every_member_and_fit_in_memory(members, units, devices, on_
     assert chosen.width % devices == 0 and chosen.epochs_a_call >= 1
     on_a_device = chosen.width // devices * (1 if chosen.parked else chosen.num_blocks)
     assert on_a_device * state_bytes < 2**32
+
+
+def test_a_lost_member_gets_a_stand_in_from_its_own_team():
+    def member(place, rate):
+        return resident.Member((0, 0, place), 0, 40, SMOOTH.method.resolve(0.05), {"rate": rate})
+
+    rates = {"fold 0": [np.nan, RATE, RATE], "fold 1": [RATE, np.nan]}
+    teams = [Team(name, [*map(member, range(3), own)]) for name, own in rates.items()]
+    with pytest.warns(UserWarning, match="Fold 0: member 0 diverged|Fold 1: member 1 diverged"):
+        first, second = train_teams(SMOOTH, TABLE, teams, 7)
+    assert (first.diverged, second.diverged) == ((0,), (1,))
+    for team, places in (first, [0, 0, 1]), (second, [0, 0]):
+        assert_close(team.with_stand_ins()["weights_0"], team.params["weights_0"][places])
 
 
 def epoch_rows(num_rows, batch_size, steps, epoch=0):

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import json
 import math
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from piven_jax.neural.networks.dense import ACTIVATIONS, DenseNetwork
 from piven_jax.neural.training import resident
 from piven_jax.neural.training.inference import in_chunks
 from piven_jax.neural.training.resuming import Resume
+from piven_jax.neural.training.teams import Team, train_teams
 from piven_jax.progress import progress_bar
 from piven_jax.scaling import Scaler, fit_scaler, row_chunks
 
@@ -223,37 +223,6 @@ def _blocks(tasks: Sequence[Task], num_columns: int) -> Iterator[list[list[int]]
         yield shared[start : start + size]
 
 
-def _has_diverged(params: Mapping[str, np.ndarray], history: np.ndarray) -> np.ndarray:
-    """By member: not finite, or absurd on each of its last batches, so that one outlier is safe."""
-    finite = np.all([np.isfinite(a).reshape(len(a), -1).all(axis=1) for a in params.values()], 0)
-    loss, _, width, error = np.abs(history[:, -10:]).min(axis=1).T
-    # 20 is the loss at which the authors' program gives up on a member. A loss on a larger scale
-    # is judged against the member's own start, and against the soundest of the others.
-    best = np.min(loss, initial=np.inf, where=np.isfinite(loss))
-    collapsed = (loss > 20) & ((loss > 2 * history[:, 0, 0]) | (loss > 10 * best))
-    return ~finite | ~(width < 100) | ~(error < 10) | collapsed
-
-
-def _keep_sound_members(
-    params: Mapping[str, np.ndarray], history: np.ndarray, split: int
-) -> dict[str, Any]:
-    diverged = _has_diverged(params, history)
-    remedy = "Lower learning_rate, or check the data for extreme values."
-    if diverged.all():
-        raise UserError(f"Every member of split {split} diverged. {remedy}")
-    numbers = tuple(np.flatnonzero(diverged).tolist())
-    if numbers:
-        named = ", ".join(map(str, numbers))
-        warnings.warn(
-            f"Split {split}: member {named} diverged and is left out. {remedy}", stacklevel=2
-        )
-    return {
-        "params": {name: array[~diverged] for name, array in params.items()},
-        "history": dict(zip(resident.HISTORY, history[~diverged].mean(axis=0).T, strict=True)),
-        "diverged": numbers,
-    }
-
-
 def fit_ensembles(
     features: ArrayLike,
     targets: ArrayLike,
@@ -292,7 +261,7 @@ def fit_ensembles(
     check_at_least("The number of training rows", min(sizes), 2)
     settings = [method.resolve(0.05, task.settings) for task in tasks]
     batch_size = min(recipe.batch_size, min(sizes))
-    plan = resident.Plan(
+    trainer = resident.Trainer(
         recipe.network(method),
         method,
         _adam,
@@ -301,44 +270,30 @@ def fit_ensembles(
         perturb=any(map(method.perturbs, settings)),
     )
     blocks = list(_blocks(tasks, features.shape[1] + 1))
+    tuning = {"learning_rate": recipe.learning_rate, "decay": recipe.decay}
     fitted: dict[int, Ensemble] = {}
     show = progress and distributed.is_writer()
     with progress_bar(len(blocks) * recipe.epochs, "Training", show) as bar:
         for number, groups in enumerate(blocks):
             starts = np.cumsum([0] + [sizes[group[0]] for group in groups])
             table = np.empty((starts[-1], features.shape[1] + 1), np.float32)
-            first_rows: dict[int, int] = {}
-            scalers: dict[int, tuple[Scaler, Scaler]] = {}
+            teams, scalers = {}, {}
             for group, start in zip(groups, starts, strict=False):
                 scaled = _standardised(features, targets, tasks[group[0]], seed, table[start:])
-                first_rows |= dict.fromkeys(group, start)
-                scalers |= dict.fromkeys(group, scaled)
-            each = [(n, member) for n in first_rows for member in range(recipe.num_members)]
-            members = resident.Members(
-                identity=[(seed, tasks[n].split, member) for n, member in each],
-                first_row=[first_rows[n] for n, _ in each],
-                num_rows=[sizes[n] for n, _ in each],
-                settings={name: [settings[n][name] for n, _ in each] for name in settings[0]},
-                tuning={
-                    "learning_rate": [recipe.learning_rate] * len(each),
-                    "decay": [recipe.decay] * len(each),
-                },
-            )
+                for n in group:
+                    own, split = (start, sizes[n], settings[n], tuning), tasks[n].split
+                    members = [
+                        resident.Member((seed, split, m), *own) for m in range(recipe.num_members)
+                    ]
+                    teams[n], scalers[n] = Team(f"split {split}", members), scaled
             part = resume and resume._replace(
                 folder=resume.folder / f"part-{number}", keep_end=number < len(blocks) - 1
             )
-            params, history = resident.train(plan, table, members, recipe.epochs, bar.update, part)
-            for place, n in enumerate(first_rows):
-                own = slice(place * recipe.num_members, (place + 1) * recipe.num_members)
-                own_params = {name: array[own] for name, array in params.items()}
-                fitted[n] = Ensemble(
-                    method,
-                    recipe,
-                    settings[n],
-                    feature_scaler=scalers[n][0],
-                    target_scaler=scalers[n][1],
-                    **_keep_sound_members(own_params, history[own], tasks[n].split),
-                )
+            trained = train_teams(
+                trainer, table, [*teams.values()], recipe.epochs, bar.update, part
+            )
+            for n, (params, *record) in zip(teams, trained, strict=True):
+                fitted[n] = Ensemble(method, recipe, settings[n], params, *scalers[n], *record)
     return [fitted[number] for number in range(len(tasks))]
 
 

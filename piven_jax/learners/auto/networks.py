@@ -16,7 +16,6 @@ import numpy as np
 import optax
 
 from piven_jax import metrics
-from piven_jax.errors import UserError
 from piven_jax.intervals import Interval
 from piven_jax.learners.auto.budget import Budget
 from piven_jax.masking import Array, masked_mean
@@ -25,6 +24,7 @@ from piven_jax.neural.networks.dense import DenseNetwork
 from piven_jax.neural.networks.waves import WaveNetwork
 from piven_jax.neural.training import resident
 from piven_jax.neural.training.inference import in_chunks
+from piven_jax.neural.training.teams import Team, fold_stretches, train_teams
 from piven_jax.scaling import fit_scaler, row_chunks
 
 _MOST_FEATURES = 128
@@ -167,9 +167,7 @@ def fit_networks(
     """
     rows, sizes = len(targets), np.bincount(folds)
     inputs, num_waved = _fit_inputs(features, importance.sum(axis=0))
-    shuffled = np.random.default_rng(seed).permutation(rows)
-    # Sorted by fold, the other folds are one stretch of the table, which wraps round its end.
-    order = shuffled[np.argsort(folds[shuffled], kind="stable")]
+    order, stretches = fold_stretches(folds, seed)
     table = np.empty((rows, len(inputs.columns) + 1), np.float32)
     for places in row_chunks(np.arange(rows)):
         table[places, :-1] = inputs.apply(features[order[places]])
@@ -180,32 +178,29 @@ def fit_networks(
     epochs = epochs or -(-budget.steps // steps_per_epoch)
     relative = importance[:, inputs.columns] / (importance.max(axis=1, keepdims=True) + 1e-300)
     gains = np.clip(1.5 * relative**0.25, 0.1, 1)
-    shape = len(CANDIDATES), len(sizes), budget.num_members
-    candidate, fold, copy = np.array(list(itertools.product(*map(range, shape)))).T
-    chosen = Candidate(*np.array(list(CANDIDATES.values()))[candidate].T)
-    members = resident.Members(
-        identity=np.column_stack([np.full_like(fold, seed), fold, copy * shape[0] + candidate]),
-        first_row=np.cumsum(sizes)[fold] % rows,
-        num_rows=rows - sizes[fold],
-        settings={"alpha": np.full(len(fold), alpha), "beta": chosen.beta},
-        tuning={
-            "steps": np.full(len(fold), epochs * steps_per_epoch),
-            "weight_decay": chosen.weight_decay * min(1.5, (1000 / rows) ** 0.6),
-            "amplitude": chosen.amplitude,
-            "frequency": chosen.frequency,
-            "gains": gains[fold],
-        },
-    )
-    network = _network(budget.hidden, num_waved, _NUM_WAVES)
-    plan = resident.Plan(network, _METHOD, _adamw, batch_size, steps_per_epoch)
-    params, history = resident.train(plan, table, members, epochs, lambda n: advance(n / epochs))
-    for member in np.flatnonzero(~np.isfinite(history[:, -1, 0])):
-        raise UserError(
-            f"One of the {list(CANDIDATES)[candidate[member]]} of fold {fold[member]} diverged. "
-            "Check the table for extreme values."
-        )
+    steps, decay = epochs * steps_per_epoch, min(1.5, (1000 / rows) ** 0.6)
 
-    by_fold = {name: array.reshape(*shape, *array.shape[1:]) for name, array in params.items()}
+    def team(fold: int) -> Team:
+        members = []
+        for (place, chosen), copy in itertools.product(
+            enumerate(CANDIDATES.values()), range(budget.num_members)
+        ):
+            identity = seed, fold, copy * len(CANDIDATES) + place
+            tuning = chosen._asdict() | {"steps": steps, "gains": gains[fold]}
+            tuning["weight_decay"] *= decay
+            settings = {"alpha": alpha, "beta": tuning.pop("beta")}
+            members.append(resident.Member(identity, *stretches[fold], settings, tuning))
+        return Team(f"fold {fold}", members)
+
+    network = _network(budget.hidden, num_waved, _NUM_WAVES)
+    trainer = resident.Trainer(network, _METHOD, _adamw, batch_size, steps_per_epoch)
+    teams = [team(fold) for fold in range(len(sizes))]
+    trained = train_teams(trainer, table, teams, epochs, lambda n: advance(n / epochs))
+    shape = len(CANDIDATES), budget.num_members
+    by_fold = jax.tree.map(
+        lambda *arrays: np.stack([a.reshape(*shape, *a.shape[1:]) for a in arrays], axis=1),
+        *(own.with_stand_ins() for own in trained),
+    )
     out_of_fold = np.empty((3, shape[0], rows))
     for held in range(len(sizes)):
         own = Networks(inputs, {name: array[:, [held]] for name, array in by_fold.items()})

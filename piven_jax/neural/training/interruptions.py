@@ -17,7 +17,7 @@ class InterruptedRunError(UserError):
     """A run stopped on a signal, after saving its state."""
 
 
-class Verdict(NamedTuple):
+class NextMove(NamedTuple):
     """What to do after a step. `stop` implies `save`."""
 
     save: bool
@@ -48,8 +48,8 @@ class SavePolicy:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
-    def after(self, step: int) -> Verdict:
-        """The verdict on `step`. Every process calls this, and all get the same answer."""
+    def after(self, step: int) -> NextMove:
+        """What to do after `step`. Every process calls this, and all get the same answer."""
         overdue = 0 < self._every_seconds <= time.monotonic() - self._last_save
         votes = np.array([overdue, self._signalled])
         if jax.process_count() > 1:
@@ -57,7 +57,7 @@ class SavePolicy:
         save = bool(votes.any()) or (self._every_steps > 0 and step % self._every_steps == 0)
         if save:
             self._last_save = time.monotonic()
-        return Verdict(save=save, stop=bool(votes[1]))
+        return NextMove(save=save, stop=bool(votes[1]))
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         self._signalled = True

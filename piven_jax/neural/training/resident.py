@@ -38,8 +38,8 @@ class Network(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
-    """What is static: equal plans on arrays of equal shapes share one compiled program."""
+class Trainer:
+    """What is static: equal trainers on arrays of equal shapes share one compiled program."""
 
     network: Network
     method: Method
@@ -49,8 +49,8 @@ class Plan:
     perturb: bool = False
 
 
-class Members(NamedTuple):
-    """What tells the members apart, each with a leading axis of members.
+class Member(NamedTuple):
+    """What tells a member from the others. Many members are the same with a leading axis.
 
     Attributes:
       identity: (seed, split, member), which gives the member's key.
@@ -67,27 +67,27 @@ class Members(NamedTuple):
     tuning: Mapping[str, Any]
 
 
-def initial_state(plan: Plan, num_features: int, member: Members) -> MemberState:
+def initial_state(trainer: Trainer, num_features: int, member: Member) -> MemberState:
     """One member before its first step."""
-    params = plan.network.init(member_key(*member.identity), num_features, member.tuning)
-    return init_member(params, plan.optimizer(member.tuning))
+    params = trainer.network.init(member_key(*member.identity), num_features, member.tuning)
+    return init_member(params, trainer.optimizer(member.tuning))
 
 
 def _epoch(
-    plan: Plan,
+    trainer: Trainer,
     table: jax.Array,
     epoch: jax.Array,
     state: MemberState,
-    member: Members,
+    member: Member,
     strides: jax.Array,
 ) -> tuple[MemberState, jax.Array]:
     """One epoch of one member, and the `HISTORY` of its last batch."""
     step = functools.partial(
         member_step,
-        forward=lambda params, _, inputs: (plan.network.apply(params, inputs), None),
-        method=plan.method,
-        optimizer=plan.optimizer(member.tuning),
-        perturb=plan.perturb,
+        forward=lambda params, _, inputs: (trainer.network.apply(params, inputs), None),
+        method=trainer.method,
+        optimizer=trainer.optimizer(member.tuning),
+        perturb=trainer.perturb,
     )
 
     def next_step(_: Any, carry: tuple) -> tuple:
@@ -100,13 +100,13 @@ def _epoch(
         return state, shuffling.next_batch(cursor, member.num_rows), info.outputs, targets
 
     key = member_key(*member.identity)
-    cursor = shuffling.first_batch(key, epoch, strides, member.num_rows, plan.batch_size)
-    blank = jnp.zeros(plan.batch_size)
-    carry = state, cursor, dict.fromkeys(plan.method.output_biases, blank), blank
-    state, _, outputs, targets = jax.lax.fori_loop(0, plan.steps_per_epoch, next_step, carry)
-    interval = plan.method.interval(outputs, member.settings)
+    cursor = shuffling.first_batch(key, epoch, strides, member.num_rows, trainer.batch_size)
+    blank = jnp.zeros(trainer.batch_size)
+    carry = state, cursor, dict.fromkeys(trainer.method.output_biases, blank), blank
+    state, _, outputs, targets = jax.lax.fori_loop(0, trainer.steps_per_epoch, next_step, carry)
+    interval = trainer.method.interval(outputs, member.settings)
     record = (
-        plan.method.loss(outputs, targets, member.settings, None),
+        trainer.method.loss(outputs, targets, member.settings, None),
         metrics.picp(interval, targets),
         metrics.mpiw(interval),
         metrics.rmse(interval, targets),
@@ -115,21 +115,21 @@ def _epoch(
 
 
 def _epochs(
-    plan: Plan,
+    trainer: Trainer,
     most_epochs: int,
     state: MemberState,
-    members: Members,
+    members: Member,
     strides: jax.Array,
     table: jax.Array,
     span: jax.Array,
 ) -> tuple[MemberState, jax.Array]:
     """One device's members from epoch span[0] up to span[1]. At epoch 0 it initialises them."""
-    initialise = jax.vmap(functools.partial(initial_state, plan, table.shape[1] - 1))
+    initialise = jax.vmap(functools.partial(initial_state, trainer, table.shape[1] - 1))
     state = jax.lax.cond(span[0] == 0, lambda: initialise(members), lambda: state)
 
     def next_epoch(epoch: jax.Array, carry: tuple) -> tuple:
         state, history = carry
-        one_member = functools.partial(_epoch, plan, table, epoch)
+        one_member = functools.partial(_epoch, trainer, table, epoch)
         state, record = jax.vmap(one_member)(state, members, strides)
         return state, history.at[:, epoch - span[0]].set(record)
 
@@ -152,11 +152,11 @@ def compiler_options(platform: str, local_devices: int) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=32)
-def program(plan: Plan, mesh: Mesh, most_epochs: int) -> Any:
+def program(trainer: Trainer, mesh: Mesh, most_epochs: int) -> Any:
     """`_epochs` on every device, compiled."""
     split, whole = PartitionSpec(sharding.AXIS), PartitionSpec()
     on_every_device = jax.shard_map(
-        functools.partial(_epochs, plan, most_epochs),
+        functools.partial(_epochs, trainer, most_epochs),
         mesh=mesh,
         in_specs=(split, split, split, whole, whole),
         out_specs=split,
@@ -166,14 +166,16 @@ def program(plan: Plan, mesh: Mesh, most_epochs: int) -> Any:
     return jax.jit(on_every_device, donate_argnums=0, compiler_options=options)
 
 
-def program_inputs(plan: Plan, num_features: int, members: Members) -> tuple[Any, Members, Any]:
+def program_inputs(trainer: Trainer, num_features: int, members: Member) -> tuple[Any, Member, Any]:
     """Each member's blank state, the members in the program's types, and their strides."""
     whole = [np.asarray(numbers, np.uint32) for numbers in members[:3]]
     real = [{k: np.asarray(v, np.float32) for k, v in named.items()} for named in members[3:]]
-    members = Members._make([*whole, *real])
+    members = Member._make([*whole, *real])
     sizes, which = np.unique(members.num_rows, return_inverse=True)
-    strides = np.stack([shuffling.coprime_strides(int(n), plan.batch_size) for n in sizes])
-    shapes = jax.eval_shape(jax.vmap(functools.partial(initial_state, plan, num_features)), members)
+    strides = np.stack([shuffling.coprime_strides(int(n), trainer.batch_size) for n in sizes])
+    shapes = jax.eval_shape(
+        jax.vmap(functools.partial(initial_state, trainer, num_features)), members
+    )
     return jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), shapes), members, strides[which]
 
 
@@ -189,9 +191,9 @@ def _join(trees: list[Any], count: int) -> Any:
 
 
 def train(
-    plan: Plan,
+    trainer: Trainer,
     table: np.ndarray,
-    members: Members,
+    members: Member,
     epochs: int,
     advance: Callable[[float], object] = lambda epochs: None,
     resume: Resume | None = None,
@@ -199,7 +201,7 @@ def train(
     """Trains every member. With several processes, all must make the same call.
 
     Args:
-      plan: the network, method and optimiser.
+      trainer: the network, method and optimiser.
       table: float32 [rows, features + 1], standardised, in random order, with the target last.
         Members share it.
       members: who trains, and on which rows.
@@ -211,16 +213,19 @@ def train(
       The parameters, with a leading axis of members, and [members, epochs, `HISTORY`], in NumPy.
     """
     mesh, count = sharding.device_mesh(), len(members.num_rows)
-    blank, *constants = program_inputs(plan, table.shape[1] - 1, members)
+    blank, *constants = program_inputs(trainer, table.shape[1] - 1, members)
     blocks = choose_blocks(
         jax.tree.map(lambda array: array[0], blank),
         count,
-        batch_size=plan.batch_size,
-        steps_per_epoch=plan.steps_per_epoch,
+        batch_size=trainer.batch_size,
+        steps_per_epoch=trainer.steps_per_epoch,
         num_devices=mesh.size,
         on_cpu=mesh.local_devices[0].platform == "cpu",
     )
-    run, shared_table = program(plan, mesh, blocks.epochs_a_call), sharding.replicate(table, mesh)
+    run, shared_table = (
+        program(trainer, mesh, blocks.epochs_a_call),
+        sharding.replicate(table, mesh),
+    )
     constants = sharding.shard(_split(constants, blocks), mesh)
     with Bookmark(resume, epochs) as bookmark:
         done, (whole, history) = bookmark.restore(

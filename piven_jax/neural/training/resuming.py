@@ -58,11 +58,11 @@ class Bookmark:
         """Saves `snapshot()` if that is due, and then stops if any process was told to."""
         if self._resume is None:
             return
-        verdict = self._policy.after(epoch)
+        move = self._policy.after(epoch)
         is_end = epoch == self._epochs
-        if verdict.stop or (self._resume.keep_end if is_end else verdict.save):
+        if move.stop or (self._resume.keep_end if is_end else move.save):
             self._open(self._resume).save(epoch, snapshot())
-        if verdict.stop:
+        if move.stop:
             raise InterruptedRunError(
                 f"Stopped and saved after epoch {epoch} of {self._epochs}. "
                 "Run the same command again to go on."

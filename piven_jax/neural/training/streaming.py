@@ -217,12 +217,12 @@ def train(
                     state = state._replace(totals=programs.replicate(progress.state.totals))
                     on_epoch(len(history), row)
                 on_step(step / epoch_steps)
-                verdict = policy.after(step)
-                if verdict.save or step == last:
+                move = policy.after(step)
+                if move.save or step == last:
                     checkpoints.save(step, progress._replace(state=state), {"history": history})
                 if step == last:  # A signal during the last save must neither cut it nor be lost.
                     checkpoints.wait()
-                if verdict.stop or (step == last and policy.after(step).stop):
+                if move.stop or (step == last and policy.after(step).stop):
                     raise InterruptedRunError(
                         f"Stopped and saved after step {step} of {last} of split {split}. "
                         "Run the same command again to go on."

@@ -1,0 +1,106 @@
+"""Teams of members: packed into one program, trained, and checked for divergence.
+
+A team is what is judged together: the members of one ensemble, or all that leave out one fold.
+"""
+
+import itertools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from piven_jax.errors import UserError
+from piven_jax.neural.training import resident
+from piven_jax.neural.training.resuming import Resume
+
+_REMEDY = "Lower learning_rate, or check the data for extreme values."
+
+
+class Team(NamedTuple):
+    """Members that share their rows, and what a warning calls them, such as "split 3"."""
+
+    name: str
+    members: Sequence[resident.Member]
+
+
+class TrainedTeam(NamedTuple):
+    """The members that did not diverge.
+
+    Attributes:
+      params: with a leading axis of those members.
+      history: each of `resident.HISTORY`, of shape [epochs] and averaged over them.
+      diverged: the places in the team of the members that were left out.
+    """
+
+    params: Mapping[str, np.ndarray]
+    history: Mapping[str, np.ndarray]
+    diverged: tuple[int, ...]
+
+    def with_stand_ins(self) -> dict[str, np.ndarray]:
+        """Parameters for the whole team, in which a sound neighbour replaces each lost member."""
+        sound = np.ones(len(next(iter(self.params.values()))) + len(self.diverged), int)
+        sound[list(self.diverged)] = 0
+        places = np.maximum(np.cumsum(sound) - 1, 0)
+        return {name: array[places] for name, array in self.params.items()}
+
+
+def fold_stretches(folds: np.ndarray, seed: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """An order for a table's rows, and the `first_row` and `num_rows` that leave out each fold.
+
+    Sorted by fold, the other folds are one stretch of the table, which wraps round its end.
+    """
+    shuffled, sizes = np.random.default_rng(seed).permutation(len(folds)), np.bincount(folds)
+    stretches = zip(np.cumsum(sizes) % len(folds), len(folds) - sizes, strict=True)
+    return shuffled[np.argsort(folds[shuffled], kind="stable")], list(stretches)
+
+
+def train_teams(
+    trainer: resident.Trainer,
+    table: np.ndarray,
+    teams: Sequence[Team],
+    epochs: int,
+    advance: Callable[[float], object] = lambda epochs: None,
+    resume: Resume | None = None,
+) -> list[TrainedTeam]:
+    """Trains the members of every team as one program. See `resident.train` for the arguments.
+
+    A member that diverges is left out, with a warning. A team that loses them all is an error.
+    """
+    members = [
+        member._replace(identity=np.array(member.identity)) for _, own in teams for member in own
+    ]
+    packed = jax.tree.map(lambda *numbers: np.array(numbers), *members)
+    params, history = resident.train(trainer, table, packed, epochs, advance, resume)
+    bounds = itertools.pairwise(np.cumsum([0] + [len(team.members) for team in teams]))
+    return [
+        _sound_members(team.name, {k: v[start:end] for k, v in params.items()}, history[start:end])
+        for team, (start, end) in zip(teams, bounds, strict=True)
+    ]
+
+
+def _has_diverged(params: Mapping[str, np.ndarray], history: np.ndarray) -> np.ndarray:
+    """By member: not finite, or absurd on each of its last batches, so that one outlier is safe."""
+    finite = np.all([np.isfinite(a).reshape(len(a), -1).all(axis=1) for a in params.values()], 0)
+    loss, _, width, error = np.abs(history[:, -10:]).min(axis=1).T
+    # 20 is the loss at which the authors' program gives up on a member. A loss on a larger scale
+    # is judged against the member's own start, and against the soundest of the others.
+    best = np.min(loss, initial=np.inf, where=np.isfinite(loss))
+    collapsed = (loss > 20) & ((loss > 2 * history[:, 0, 0]) | (loss > 10 * best))
+    return ~finite | ~(width < 100) | ~(error < 10) | collapsed
+
+
+def _sound_members(name: str, params: Mapping[str, np.ndarray], history: np.ndarray) -> TrainedTeam:
+    diverged = _has_diverged(params, history)
+    if diverged.all():
+        raise UserError(f"Every member of {name} diverged. {_REMEDY}")
+    places = tuple(np.flatnonzero(diverged).tolist())
+    if places:
+        lost = f"member {', '.join(map(str, places))} diverged and is left out"
+        warnings.warn(f"{name.capitalize()}: {lost}. {_REMEDY}", stacklevel=2)
+    return TrainedTeam(
+        {name: array[~diverged] for name, array in params.items()},
+        dict(zip(resident.HISTORY, history[~diverged].mean(axis=0).T, strict=True)),
+        places,
+    )
