@@ -17,13 +17,14 @@ from piven_jax.launch.table_flags import define_table_flags, read_options
 def _run() -> None:
     from piven_jax.commands import evaluate
     from piven_jax.messages import say, tell
+    from piven_jax.reports.scores import as_text
 
     columns = given("target", "lower", "upper", "point", "group")
-    outcome = evaluate.run(
+    scored = evaluate.run(
         flags.FLAGS.data, **columns, **given("alpha", "out", "overwrite"), options=read_options()
     )
-    tell(outcome.notes)
-    say(evaluate.as_text(outcome.evaluation))
+    tell(scored.notes)
+    say(as_text(scored.evaluation))
 
 
 def main() -> None:

@@ -1,14 +1,13 @@
 """How good any tool's bounds are: overall, by group, by width, and after declining the widest."""
 
 import dataclasses
-import math
-import statistics
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from piven_jax import metrics
 from piven_jax.errors import UserError, check_alpha
+from piven_jax.estimates import SIGNIFICANCE, chance_of_so_few, coverage_range
 from piven_jax.intervals import Interval
 
 FORMAT_VERSION = 1
@@ -16,7 +15,6 @@ MAX_GROUPS = 1000
 WIDTH_BINS = 5
 DECLINED_SHARES = (0.0, 0.05, 0.1, 0.25, 0.5)
 _ROWS_A_BIN = 20
-_CONFIDENCE = 0.95
 
 
 class Scores(NamedTuple):
@@ -85,33 +83,6 @@ class Evaluation:
             "declined": [flat(part) for part in self.declined],
         }
 
-    def tables(self) -> dict[str, list[list[str]]]:
-        """Tables of plain text under their titles, each with its header first."""
-        tables = {"Overall": _score_table("", [("all rows", self.overall)])}
-        if self.by_group:
-            groups = [(name or "(empty)", scores) for name, scores in self.by_group.items()]
-            tables["By group"] = _score_table("group", groups)
-        if len(self.by_width) > 1:
-            bins = [
-                (f"{_amount(part.narrowest)} to {_amount(part.widest)}", part.scores)
-                for part in self.by_width
-            ]
-            tables["By width"] = _score_table("width", bins)
-        if len(self.declined) > 1:
-            header = ["declined", "wider than", "rows left", "coverage", "MAE", "RMSE"]
-            tables["Declining the widest"] = [header] + [
-                [
-                    f"{share:.0%}",
-                    _amount(max_width),
-                    f"{kept.rows:,}",
-                    f"{kept.coverage:.1%}",
-                    _amount(kept.mae),
-                    _amount(kept.rmse),
-                ]
-                for share, max_width, kept in self.declined
-            ]
-        return tables
-
 
 def evaluate(
     interval: Interval, targets: np.ndarray, *, alpha: float, groups: np.ndarray | None = None
@@ -155,14 +126,6 @@ def evaluate(
     return Evaluation(alpha, _score(interval, targets, alpha, 1), by_group, by_width, declined)
 
 
-def coverage_range(hits: int, rows: int, confidence: float = _CONFIDENCE) -> tuple[float, float]:
-    """Wilson's confidence interval for a share, which stays useful at 0 of 5 and at 5 of 5."""
-    z = statistics.NormalDist().inv_cdf((1 + confidence) / 2)
-    centre = (hits + z**2 / 2) / (rows + z**2)
-    radius = z * math.sqrt(hits * (rows - hits) / rows + z**2 / 4) / (rows + z**2)
-    return max(centre - radius, 0.0), min(centre + radius, 1.0)
-
-
 def _score(interval: Interval, targets: np.ndarray, alpha: float, comparisons: int) -> Scores:
     rows, hits = len(targets), int(metrics.captured(interval, targets).sum())
     low, high = coverage_range(hits, rows)
@@ -179,15 +142,8 @@ def _score(interval: Interval, targets: np.ndarray, alpha: float, comparisons: i
         mae=float(metrics.mae(interval, targets)),
         rmse=float(metrics.rmse(interval, targets)),
         # Among 100 groups a few look short by luck, so they share one allowance for that.
-        short=_chance_of_so_few(hits, rows, alpha) < (1 - _CONFIDENCE) / 2 / comparisons,
+        short=bool(chance_of_so_few(hits, rows, alpha) < SIGNIFICANCE / 2 / comparisons),
     )
-
-
-def _chance_of_so_few(hits: int, rows: int, alpha: float) -> float:
-    """The chance of `hits` or fewer if each row is covered with probability 1 - alpha."""
-    counts = np.arange(1, hits + 1)
-    steps = np.log((rows - counts + 1) / counts * (1 - alpha) / alpha)
-    return float(np.exp(rows * math.log(alpha) + np.append(0, np.cumsum(steps))).sum())
 
 
 def _rows_by_label(labels: np.ndarray) -> dict[str, np.ndarray]:
@@ -208,25 +164,3 @@ def _comparable(widths: np.ndarray) -> np.ndarray:
     starts = np.append(True, ~np.isclose(distinct[1:], distinct[:-1], rtol=1e-9, atol=0))
     ends = np.append(starts[1:], True)
     return distinct[ends][np.cumsum(starts) - 1][places]
-
-
-def _score_table(title: str, parts: list[tuple[str, Scores]]) -> list[list[str]]:
-    header = [title, "rows", "coverage", "95% range", "mean width", "interval score", "MAE", ""]
-    return [header] + [
-        [
-            name,
-            f"{scores.rows:,}",
-            f"{scores.coverage:.1%}",
-            f"{scores.coverage_low:.1%} to {scores.coverage_high:.1%}",
-            _amount(scores.mean_width),
-            _amount(scores.interval_score),
-            _amount(scores.mae),
-            "covers too little" if scores.short else "",
-        ]
-        for name, scores in parts
-    ]
-
-
-def _amount(value: float) -> str:
-    """Four significant digits, without an exponent for a price."""
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.4g}".removesuffix(".")

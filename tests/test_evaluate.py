@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from piven_jax.commands.evaluate import as_text, run
+from piven_jax.commands.evaluate import run
 from piven_jax.errors import UserError
-from piven_jax.evaluation import coverage_range, evaluate
+from piven_jax.estimates import coverage_range
+from piven_jax.evaluation import evaluate
 from piven_jax.intervals import Interval
+from piven_jax.reports.scores import as_text, breakdowns
 
 # Widths 2, 4, 2 and 8; the second misses by 1 above and the third by 2 below.
 BOUNDS = """town,price,lower,point,upper,alpha
@@ -51,7 +53,9 @@ def test_scores_worked_out_by_hand(score):
 
 @pytest.mark.parametrize(("hits", "rows"), [(0, 5), (5, 5), (17, 20), (9431, 10000)])
 def test_the_error_bar_is_wilsons(hits, rows):
-    expected = stats.binomtest(hits, rows).proportion_ci(method="wilson")
+    z = stats.norm.ppf(0.975)
+    radius = z * np.sqrt(hits * (rows - hits) / rows + z**2 / 4)
+    expected = (hits + z**2 / 2 + np.array([-radius, radius])) / (rows + z**2)
     np.testing.assert_allclose(coverage_range(hits, rows), expected, atol=1e-12)
 
 
@@ -70,7 +74,7 @@ def test_a_rare_noisy_group_shows_with_its_count_and_error_bar():
     assert [name for name, scores in evaluation.by_group.items() if scores.short] == ["rare"]
     rare = evaluation.by_group["rare"]
     assert rare.coverage_low < 2 * stats.norm.cdf(1.96 / 4) - 1 < rare.coverage_high
-    row = evaluation.tables()["By group"][1]
+    row = [cell.text for cell in breakdowns(evaluation)[0].rows[0]]
     assert (row[0], row[1], row[-1]) == ("rare", "60", "covers too little")
 
 
@@ -87,7 +91,7 @@ def test_honest_widths_cover_in_every_bin_and_declining_cuts_the_error():
 def test_a_constant_width_is_not_split_by_rounding():
     points = np.random.default_rng(0).normal(0, 100, 500)
     evaluation = evaluate(Interval(points - 0.1, points + 0.1, points), points, alpha=0.05)
-    assert list(evaluation.tables()) == ["Overall"]
+    assert not breakdowns(evaluation)
 
 
 def test_another_tools_file_needs_neither_point_nor_alpha(score):
@@ -138,7 +142,7 @@ def test_many_groups_are_cut_short_and_too_many_refused():
         return evaluate(centred(np.ones(1001)), np.zeros(1001), alpha=0.05, groups=groups)
 
     text = as_text(by([f"\x1b[2J{row % 50}" for row in range(1001)]))
-    assert "and 10 more" in text
+    assert "There are 10 more" in text
     assert "\x1b" not in text
     with pytest.raises(UserError, match="1,001 groups and the limit is 1,000"):
         by(np.arange(1001))
@@ -155,7 +159,7 @@ def test_the_command_prints_and_writes_without_importing_jax(piven, tmp_path):
     assert done.returncode == 0, done.stderr[-500:]
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "pandas" in imported
-    assert not imported & {"jax", "scipy", "sklearn", "matplotlib"}
+    assert not imported & {"jax", "sklearn", "matplotlib"}
     assert "all rows 4 50.0% 15.0% to 85.0% 4.000 11.50 2.500" in " ".join(done.stdout.split())
     written = json.loads((tmp_path / "scores.json").read_text())
     stored = json.loads((Path(__file__).parent / "fixtures" / "evaluation_v1.json").read_text())

@@ -1,6 +1,8 @@
 """`piven report`, on workdirs whose numbers are made up and on stored ones of each format."""
 
+import base64
 import html
+import io
 import json
 import re
 import shutil
@@ -8,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.image import imread
 from scipy import stats
 
 from piven_jax.errors import UserError
@@ -16,7 +19,7 @@ from piven_jax.experiments.scoring import summarise
 from piven_jax.experiments.workdir import claim, write_predictions, write_results
 from piven_jax.intervals import Interval
 from piven_jax.launch.overrides import apply_overrides, load_config
-from piven_jax.reports.estimates import written
+from piven_jax.reports.cells import written
 from piven_jax.reports.plots import figure
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "workdirs_v1"
@@ -134,13 +137,14 @@ def test_a_gathering_workdir_is_no_rival_of_its_own_runs(tmp_path):
     assert [row["Dataset"] for row in tables["synthetic/paired"]] == ["sine", "skew"]
 
 
-def test_only_a_wide_plot_gets_a_whole_line(tmp_path):
+def test_a_page_holds_each_plot_at_its_own_size(tmp_path):
     folder = workdir(tmp_path / "run", results={"plots": ["broad.png", "small.png"]})
     for name, inches in (("broad.png", 11), ("small.png", 7)):
         with figure(folder / name, (inches, 1)):
             pass
     report.run([folder], out := tmp_path / "report.html")
-    assert re.findall('<figure class="(.*?)"', out.read_text()) == ["card wide", "card"]
+    held = re.findall('<img src="data:image/png;base64,(.*?)"', out.read_text())
+    assert [imread(io.BytesIO(base64.b64decode(png))).shape[1] for png in held] == [1210, 770]
 
 
 def test_table_3_is_the_gain_in_per_cent(tmp_path):

@@ -16,10 +16,9 @@ from piven_jax.files import read_json, write_json
 from piven_jax.intervals import Interval
 
 DEFAULT_ALPHA = 0.05
-_PRINTED_ROWS = 40
 
 
-class Outcome(NamedTuple):
+class ScoredFile(NamedTuple):
     """The scores, and what the user should know about the rows behind them."""
 
     evaluation: Evaluation
@@ -38,7 +37,7 @@ def run(
     out: Path | None = None,
     options: ReadOptions | None = None,
     overwrite: bool = False,
-) -> Outcome:
+) -> ScoredFile:
     """Scores the rows of `data` that have a target and both bounds.
 
     Args:
@@ -61,10 +60,10 @@ def run(
     table, targets = read_target(table, target)
     table, interval = _read_interval(table, lower, upper, point)
     groups = None if group is None else table.labels(group, as_written=True)
-    outcome = Outcome(evaluate(interval, targets, alpha=alpha, groups=groups), table.notes)
+    scored = ScoredFile(evaluate(interval, targets, alpha=alpha, groups=groups), table.notes)
     if out is not None:
-        write_json(out, outcome.evaluation.to_json() | {"notes": outcome.notes})
-    return outcome
+        write_json(out, scored.evaluation.to_json() | {"notes": scored.notes})
+    return scored
 
 
 def _check_out(out: Path, overwrite: bool) -> None:
@@ -79,31 +78,6 @@ def _check_out(out: Path, overwrite: bool) -> None:
         f"{out} exists and holds something other than these figures. "
         "Name another file, or pass --overwrite."
     )
-
-
-def as_text(evaluation: Evaluation) -> str:
-    """The tables for a terminal."""
-    overall = evaluation.overall
-    blocks = [
-        f"Asked for {100 * (1 - evaluation.alpha):g}% coverage (alpha {evaluation.alpha:g}). "
-        f"{overall.below:.1%} of targets lie below their interval and {overall.above:.1%} above."
-    ]
-    for title, rows in evaluation.tables().items():
-        lines = _aligned(rows[: _PRINTED_ROWS + 1])
-        if (hidden := len(rows) - len(lines)) > 0:
-            lines.append(f"  and {hidden:,} more that cover no less; --out writes them all")
-        blocks.append("\n".join([title, *lines]))
-    return "\n\n".join(blocks)
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    # A group's name is the user's text: no line break or terminal code in it takes effect.
-    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(["", first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]).rstrip()
-        for first, *others in rows
-    ]
 
 
 def _at_one_alpha(table: Table, alpha: float | None) -> tuple[Table, float]:

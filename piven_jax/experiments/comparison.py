@@ -8,7 +8,7 @@ import pandas as pd
 
 from piven_jax.experiments.split_runners import Outcome
 from piven_jax.files import write_text
-from piven_jax.reports.estimates import stored_table
+from piven_jax.reports.cells import stored_table
 
 Outcomes = Mapping[str, Sequence[Outcome]]
 

@@ -261,7 +261,7 @@ def _write_files(folder: Path, job: _Job, outcomes: Sequence[_Outcome]) -> list[
     tested = np.unique(np.concatenate(tests))
     shown = tested[image_plots.choose_examples(images.targets[tested])]
     image_plots.write_examples(folder, images.rows[shown], images.read(shown), images.unit)
-    drawn = image_plots.compare_runs(folder, {job.settings["method"]: folder})
+    drawn = image_plots.draw_run(folder, job.settings["method"])
     plots.sorted_intervals(
         folder / "intervals.png",
         intervals[0],
@@ -269,7 +269,7 @@ def _write_files(folder: Path, job: _Job, outcomes: Sequence[_Outcome]) -> list[
         title=f"{job.settings['method']} on {job.settings['dataset']}: first split",
         has_bounds=job.setup.plan.method.has_bounds,
     )
-    return [*(path.name for _, path in drawn), "intervals.png"]
+    return [*drawn, "intervals.png"]
 
 
 def _describe(results: Mapping[str, Any], folder: Path, from_before: bool) -> str:

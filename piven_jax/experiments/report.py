@@ -11,7 +11,7 @@ from piven_jax.files import write_text
 from piven_jax.reports.page import render
 from piven_jax.reports.runs import Run, in_table_order, told_apart
 from piven_jax.reports.sections import Section, build_sections, settings_text
-from piven_jax.reports.tables import Table, escape_markdown
+from piven_jax.reports.tables import TextTable, escape_markdown
 
 _STAMP = "Written by piven report, which replaces this file unless you delete this line."
 _MARKED = re.compile(r"<!-- table: (\S+) -->\n(?:(?!<!-- table: ).)*?<!-- end -->", re.DOTALL)
@@ -126,11 +126,11 @@ def _document_to_fill(out: Path, overwrite: bool) -> str | None:
     return document
 
 
-def _marked(name: str, table: Table) -> str:
+def _marked(name: str, table: TextTable) -> str:
     return f"<!-- table: {name} -->\n\n{table.markdown()}\n<!-- end -->"
 
 
-def _fill(document: str, tables: Mapping[str, Table]) -> str:
+def _fill(document: str, tables: Mapping[str, TextTable]) -> str:
     def fresh(match: re.Match[str]) -> str:
         if match[1] not in tables:
             raise unknown("table for these runs,", match[1], tables)

@@ -6,6 +6,7 @@ import numpy as np
 
 from piven_jax import metrics
 from piven_jax.errors import UserError
+from piven_jax.estimates import mean_and_stderr
 from piven_jax.intervals import Interval
 
 METRICS = ("picp", "mpiw", "interval_score", "rmse", "mae", "point_outside", "rmse_to_mean")
@@ -43,9 +44,5 @@ def score_split(
 
 def summarise(splits: Sequence[Mapping[str, float]]) -> dict[str, dict[str, float | None]]:
     """Each metric's mean and standard error; one split has no standard error."""
-    summary: dict[str, dict[str, float | None]] = {}
-    for name in (name for name in METRICS if name in splits[0]):
-        values = np.array([split[name] for split in splits])
-        stderr = float(values.std(ddof=1) / len(values) ** 0.5) if len(values) > 1 else None
-        summary[name] = {"mean": float(values.mean()), "stderr": stderr}
-    return summary
+    found = {it: mean_and_stderr([s[it] for s in splits]) for it in METRICS if it in splits[0]}
+    return {name: {"mean": mean, "stderr": stderr} for name, (mean, stderr) in found.items()}

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from piven_jax.data.synthetic import Draws
+from piven_jax.reports.cells import HEADINGS
 from piven_jax.reports.comparisons import pairs_with
-from piven_jax.reports.estimates import HEADINGS, paired_difference
-from piven_jax.reports.plots import BLUE, COLOURS, GREY, ORANGE, figure
+from piven_jax.reports.plots import BLUE, COLOURS, GREY, ORANGE, Destination, figure, legend
 from piven_jax.reports.runs import Run, grouped
 
 _METRICS = ("picp", "mpiw", "interval_score", "rmse")
@@ -28,18 +27,7 @@ def _looks(runs: Sequence[Run]) -> dict[str, dict[str, str]]:
     }
 
 
-def _legend(drawing: Figure) -> None:
-    entries = {
-        label: handle
-        for axes in drawing.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    drawing.legend(
-        entries.values(), entries, loc="outside upper center", ncols=min(len(entries), 8)
-    )
-
-
-def methods_by_dataset(path: Path, runs: Sequence[Run], reference: str) -> None:
+def methods_by_dataset(path: Destination, runs: Sequence[Run], reference: str) -> None:
     """Every run's coverage, then its width, score and error against the reference's."""
     looks, datasets = _looks(runs), list(dict.fromkeys(run.dataset for run in runs))
     offsets = dict(zip(looks, np.linspace(-0.5, 0.5, len(looks) + 2)[1:-1], strict=True))
@@ -59,7 +47,7 @@ def methods_by_dataset(path: Path, runs: Sequence[Run], reference: str) -> None:
         coverage.set(title="PICP", xlabel="share of test rows covered")
         for axes, metric in zip(panels, _METRICS[1:], strict=True):
             for run, other in pairs_with(runs, reference):
-                if difference := paired_difference(run, other, metric):
+                if difference := run.less(other, metric):
                     if difference.percent[0] > _MOST_PERCENT:
                         mark(axes, run, _MOST_PERCENT, None, marker=">")
                     else:
@@ -72,7 +60,7 @@ def methods_by_dataset(path: Path, runs: Sequence[Run], reference: str) -> None:
             axes.tick_params(left=False)
         coverage.set_yticks(range(len(datasets)), datasets)
         coverage.set_ylim(len(datasets) - 0.5, -0.5)
-        _legend(drawing)
+        legend(drawing)
 
 
 def scores_over_sweep(path: Path, runs: Sequence[Run], setting: str) -> None:
@@ -103,7 +91,7 @@ def scores_over_sweep(path: Path, runs: Sequence[Run], setting: str) -> None:
             bottom.set(xlabel=setting, xscale="log" if logarithmic else "linear")
             if logarithmic:  # Its own labels are mathtext, which the house style turns off.
                 bottom.xaxis.set_major_formatter("{x:g}")
-        _legend(drawing)
+        legend(drawing)
 
 
 def fitted_intervals(path: Path, runs: Sequence[Run], draws: Draws) -> None:
@@ -126,4 +114,4 @@ def fitted_intervals(path: Path, runs: Sequence[Run], draws: Draws) -> None:
             axes.label_outer()
         for unused in panels[len(runs) :]:
             unused.remove()
-        _legend(drawing)
+        legend(drawing)

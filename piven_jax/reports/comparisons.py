@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from piven_jax.reports.estimates import HEADINGS, metric_cell, paired_difference, written
+from piven_jax.reports.cells import HEADINGS, metric_cell, written
 from piven_jax.reports.runs import DE_ONE, QD_PLUS_MARGIN, Run, grouped
-from piven_jax.reports.tables import MISSING, Cell, Column, Table
+from piven_jax.reports.tables import MISSING, Cell, Heading, TextTable
 
 _FOUR = ("picp", "mpiw", "interval_score", "rmse")
 _BASELINES = ("DE", "QD", "QD+")
-_DATASET, _METHOD = Column("Dataset", numeric=False), Column("Method", numeric=False)
 
 
 class _Shape(NamedTuple):
@@ -67,7 +66,7 @@ def _caption(runs: Sequence[Run], rows: Sequence[Sequence[Cell]]) -> str:
     return " ".join(sentence for sentence, applies in sentences.items() if applies)
 
 
-def paper_tables(runs: Sequence[Run]) -> dict[str, Table]:
+def paper_tables(runs: Sequence[Run]) -> dict[str, TextTable]:
     """Those of the paper's UCI tables that these runs fill, with the interval score added."""
     tables = {}
     for name, shape in _SHAPES.items():
@@ -82,8 +81,8 @@ def paper_tables(runs: Sequence[Run]) -> dict[str, Table]:
                 metric_cell(by_label.get(it), m, rivals) for m in shape.metrics for it in labels
             ]
             rows.append([Cell(dataset), *cells])
-        columns = [Column(label, HEADINGS[metric]) for metric in shape.metrics for label in labels]
-        tables[name] = Table(shape.title, [_DATASET, *columns], rows, _caption(shown, rows))
+        columns = [Heading(label, HEADINGS[metric]) for metric in shape.metrics for label in labels]
+        tables[name] = TextTable(shape.title, ["Dataset", *columns], rows, _caption(shown, rows))
     return tables
 
 
@@ -94,22 +93,18 @@ def _metrics(runs: Sequence[Run]) -> list[str]:
     return [metric for metric in HEADINGS if metric in present and metric != left_out]
 
 
-def scores_table(runs: Sequence[Run], title: str) -> Table:
+def scores_table(runs: Sequence[Run], title: str) -> TextTable:
     """A row for each run: the shape of the paper's Table 1."""
     metrics, swept = _metrics(runs), runs[0].swept
     rows = []
     for (dataset, value), rivals in grouped(runs, lambda run: (run.dataset, run.swept)).items():
         for run in rivals:
-            place = [
-                dataset,
-                *([f"{value[1]:g}"] if value else []),
-                run.label,
-                str(len(run.splits)),
-            ]
-            rows.append([*map(Cell, place), *(metric_cell(run, m, rivals) for m in metrics)])
-    columns = [_DATASET, *([Column(swept[0], numeric=False)] if swept else []), _METHOD]
-    columns += [Column("Splits"), *(Column(HEADINGS[metric]) for metric in metrics)]
-    return Table(title, columns, rows, _caption(runs, rows))
+            place = [dataset, *([f"{value[1]:g}"] if value else []), run.label]
+            cells = [metric_cell(run, metric, rivals) for metric in metrics]
+            rows.append([*map(Cell, place), Cell(str(len(run.splits))), *cells])
+    columns = ["Dataset", *([swept[0]] if swept else []), "Method", "Splits"]
+    columns += [HEADINGS[metric] for metric in metrics]
+    return TextTable(title, columns, rows, _caption(runs, rows))
 
 
 def choose_reference(runs: Sequence[Run], wanted: str) -> str:
@@ -129,23 +124,23 @@ def pairs_with(runs: Sequence[Run], reference: str) -> list[tuple[Run, Run]]:
     ]
 
 
-def paired_table(runs: Sequence[Run], reference: str) -> Table:
+def paired_table(runs: Sequence[Run], reference: str) -> TextTable:
     """Each run less the reference's, split by split."""
     metrics = [metric for metric in _metrics(runs) if metric != "point_outside"]
     rows = []
     for run, other in pairs_with(runs, reference):
         row = [Cell(run.dataset), Cell(run.label), Cell(str(len(run.shared_splits(other))))]
         for metric in metrics:
-            if difference := paired_difference(run, other, metric):
+            if difference := run.less(other, metric):
                 decimals = 3 if metric == "picp" else None
                 text = written(difference.estimate, digits=2, decimals=decimals, sign="+")
                 row.append(Cell(text, bold=difference.is_clear))
             else:
                 row.append(Cell(MISSING))
         rows.append(row)
-    return Table(
+    return TextTable(
         f"Paired differences from {reference}",
-        [_DATASET, _METHOD, Column("Splits"), *(Column(HEADINGS[metric]) for metric in metrics)],
+        ["Dataset", "Method", "Splits", *(HEADINGS[metric] for metric in metrics)],
         rows,
         f"Each method less {reference}, on the splits where both had the same test rows: mean ± "
         f"standard error. Except for PICP, a positive difference favours {reference}. "
@@ -153,22 +148,22 @@ def paired_table(runs: Sequence[Run], reference: str) -> Table:
     )
 
 
-def tally_table(runs: Sequence[Run], reference: str) -> Table:
+def tally_table(runs: Sequence[Run], reference: str) -> TextTable:
     """On how many datasets the reference is clearly ahead of each method, level, or behind."""
     metrics = [metric for metric in _metrics(runs) if metric != "point_outside"]
     pairs, rows = pairs_with(runs, reference), []
     for label in dict.fromkeys(run.label for run, _ in pairs):
         own, row = [pair for pair in pairs if pair[0].label == label], [Cell(label)]
         for metric in metrics:
-            found = [it for pair in own if (it := paired_difference(*pair, metric))]
+            found = [it for run, other in own if (it := run.less(other, metric))]
             lower = sum(it.is_clear and it.estimate[0] > 0 for it in found)
             higher = sum(it.is_clear and it.estimate[0] < 0 for it in found)
             level = len(found) - lower - higher
             row.append(Cell(f"{lower} / {level} / {higher}" if found else MISSING))
         rows.append(row)
-    return Table(
+    return TextTable(
         f"{reference} against each method",
-        [Column("Against", numeric=False), *(Column(HEADINGS[metric]) for metric in metrics)],
+        ["Against", *(HEADINGS[metric] for metric in metrics)],
         rows,
         f"The datasets on which {reference}'s figure is clearly lower / not clearly different / "
         "clearly higher, by a paired t-test over splits at 5%. Except for PICP, lower is better.",

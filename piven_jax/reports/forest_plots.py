@@ -12,6 +12,7 @@ from sklearn.tree import DecisionTreeRegressor, plot_tree
 from piven_jax import metrics
 from piven_jax.intervals import Interval
 from piven_jax.learners.trees.forests import Distribution
+from piven_jax.reports import plots
 from piven_jax.reports.plots import BLUE, GREY, ORANGE, RED, figure
 
 _TARGET = "critical temperature, K"
@@ -20,24 +21,14 @@ _SAMPLE = 100
 
 def by_leaf_size(folder: Path, rows: Sequence[Mapping[str, Any]], alpha: float) -> str:
     """Cross-validated scores of each kind of forest, with the network as a level line."""
-    labels = {"picp": "coverage", "quantile loss": "quantile loss of the bounds, K"}
-    labels |= {"mpiw": "MPIW, in std", "interval_score": "interval score, in std"}
+    titles = plots.LABELS | {"quantile loss": "quantile loss of the bounds, K"}
     sizes = sorted({row["leaf size"] for row in rows} - {None})
     with figure(path := folder / "leaf_sizes.png", (12, 3.6)) as drawing:
-        panels = drawing.subplots(1, len(labels))
-        for axes, (metric, label) in zip(panels, labels.items(), strict=True):
-            for number, method in enumerate(dict.fromkeys(row["method"] for row in rows)):
-                cells = [row[metric] for row in rows if row["method"] == method]
-                means = [cell["mean"] if isinstance(cell, Mapping) else cell for cell in cells]
-                if any(row["leaf size"] for row in rows if row["method"] == method):
-                    axes.plot(sizes, means, "o-", ms=4, color=f"C{number}", label=method)
-                else:
-                    axes.axhline(means[0], color=f"C{number}", label=method)
-            axes.set(title=label, xlabel="fewest rows in a leaf", xscale="log")
+        plots.draw_score_lines(drawing, rows, "leaf size", titles, alpha)
+        for axes in drawing.axes:
+            axes.set(xlabel="fewest rows in a leaf", xscale="log")
             axes.set_xticks(sizes, map(str, sizes))
             axes.minorticks_off()
-        panels[0].axhline(1 - alpha, color=GREY, ls="--", lw=1, label="coverage asked for")
-        drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return path.name
 
 
@@ -60,15 +51,8 @@ def small_tree(
     with figure(path := folder / "tree.png", (10, 4.2)) as drawing:
         axes = drawing.subplots()
         FigureCanvasAgg(drawing)  # plot_tree measures its boxes, which takes a renderer.
-        plot_tree(
-            tree,
-            feature_names=list(names),
-            filled=True,
-            rounded=True,
-            precision=1,
-            fontsize=9,
-            ax=axes,
-        )
+        look = {"filled": True, "rounded": True, "precision": 1, "fontsize": 9}
+        plot_tree(tree, feature_names=list(names), ax=axes, **look)
         axes.set_title("A tree of two levels; value is the mean critical temperature, K")
     return path.name
 
@@ -78,21 +62,18 @@ def sample_intervals(
 ) -> str:
     """Each model's intervals for the same 100 random materials."""
     rows = np.random.default_rng(seed).permutation(len(targets))[:_SAMPLE]
-    rows = rows[np.argsort(targets[rows])]
-    places, truth, height = np.arange(len(rows)), targets[rows], -(-len(intervals) // 2)
+    truth, height = targets[rows], -(-len(intervals) // 2)
     with figure(path := folder / "intervals.png", (11, 3.2 * height + 0.4)) as drawing:
         panels = drawing.subplots(height, 2, sharex=True, sharey=True).ravel()
         for axes, (name, whole) in zip(panels, intervals.items(), strict=False):
             interval = Interval(*np.asarray(whole)[:, rows])
-            inside = metrics.captured(interval, truth)
-            axes.vlines(places, interval.lower, interval.upper, alpha=0.4, lw=2.5, label="interval")
-            axes.plot(places[inside], truth[inside], ".", color="black", ms=4, label="target")
-            axes.plot(places[~inside], truth[~inside], "x", color=RED, ms=4, label="target, missed")
-            axes.set_title(f"{name}: {inside.sum()} of {len(rows)} inside")
+            plots.draw_intervals(axes, interval, truth, truth)
+            inside = metrics.captured(interval, truth).sum()
+            axes.set_title(f"{name}: {inside} of {len(rows)} inside")
         for axes in panels[len(intervals) :]:
             axes.remove()
         reach = np.ptp(truth) or 1.0  # One model's wild bounds must not flatten every panel.
-        panels[0].set_ylim(truth[0] - 0.15 * reach, truth[-1] + 0.4 * reach)
+        panels[0].set_ylim(truth.min() - 0.15 * reach, truth.max() + 0.4 * reach)
         panels[0].legend(loc="upper left")
         drawing.supxlabel("held-out materials, by target", fontsize=10)
         drawing.supylabel(_TARGET, fontsize=10)
@@ -166,19 +147,13 @@ def outliers(
     places = np.arange(len(chosen))
     with figure(path := folder / "outliers.png") as drawing:
         axes = drawing.subplots()
-        axes.hlines(
-            places,
-            interval.lower[chosen],
-            interval.upper[chosen],
-            lw=6,
-            alpha=0.4,
-            label="interval",
-        )
-        axes.plot(interval.point[chosen], places, "o", color=BLUE, ms=4, label="point")
+        lower, upper, point = np.asarray(interval)[:, chosen]
+        axes.hlines(places, lower, upper, lw=6, alpha=0.4, label="interval")
+        axes.plot(point, places, "o", color=BLUE, ms=4, label="point")
         axes.plot(targets[chosen], places, "x", color=RED, label="target")
         _label_downwards(axes, [f"row {row}" for row in rows[chosen]])
         axes.set(xlabel=_TARGET, title=f"{name}: furthest outside their intervals")
-        drawing.legend(loc="outside lower center", ncols=3)
+        plots.legend(drawing)
     return path.name
 
 

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from piven_jax.errors import UserError
 from piven_jax.files import atomic_path, read_json
-from piven_jax.reports.plots import COLOURS, GREY, figure
+from piven_jax.reports.plots import GREY, Destination, figure, png
 
 FORMAT_VERSION = 1  # of examples.npz
 _THUMBNAIL_SIDE = 192
@@ -20,7 +20,7 @@ _THUMBNAIL_SIDE = 192
 _BETWEEN = (0.2, 0.4, 0.6, 0.8)
 
 
-class _Run(NamedTuple):
+class _Pictured(NamedTuple):
     """What the plots read from a workdir. `history` and `predictions` are records."""
 
     alpha: float
@@ -54,14 +54,11 @@ def write_examples(workdir: Path, rows: np.ndarray, images: np.ndarray, unit: st
         np.savez_compressed(partial, header=header, rows=rows, images=images[:, ::stride, ::stride])
 
 
-def _read(workdir: Path) -> _Run:
+def _read(workdir: Path) -> _Pictured:
     try:
         with np.load(workdir / "examples.npz") as stored:
-            header, rows, images = (
-                json.loads(str(stored["header"])),
-                stored["rows"],
-                stored["images"],
-            )
+            header = json.loads(str(stored["header"]))
+            rows, images = stored["rows"], stored["images"]
         if header["format_version"] > FORMAT_VERSION:
             raise ValueError("a later version of piven-jax wrote it")
         history, predictions = (
@@ -74,11 +71,7 @@ def _read(workdir: Path) -> _Run:
             "Delete its results.json and run its command again."
         ) from error
     alpha = read_json(workdir / "config.json")["alpha"]
-    return _Run(alpha, header["unit"], history, predictions, rows, images)
-
-
-def _colour(place: int) -> str:
-    return COLOURS[place % len(COLOURS)]
+    return _Pictured(alpha, header["unit"], history, predictions, rows, images)
 
 
 def _by_epoch(history: np.ndarray, name: str) -> np.ndarray:
@@ -87,7 +80,7 @@ def _by_epoch(history: np.ndarray, name: str) -> np.ndarray:
     return np.bincount(epochs, history[name]) / np.bincount(epochs)
 
 
-def _curves(path: Path, runs: Mapping[str, _Run]) -> None:
+def _curves(path: Destination, runs: Mapping[str, _Pictured]) -> None:
     first = next(iter(runs.values()))
     titles = {"mae": f"MAE, in {first.unit}" if first.unit else "MAE"}
     if any(run.has_bounds for run in runs.values()):
@@ -102,23 +95,23 @@ def _curves(path: Path, runs: Mapping[str, _Run]) -> None:
                     values = _by_epoch(run.history, column)
                     marker = "." if len(values) < 10 else None
                     epochs = np.arange(1, len(values) + 1)
-                    axes.plot(epochs, values, ls=style, marker=marker, color=_colour(place), lw=1.4)
+                    axes.plot(epochs, values, ls=style, marker=marker, color=f"C{place}", lw=1.4)
             axes.set(title=titles[name], xlabel="epoch")
             axes.locator_params("x", integer=True, nbins=5)
         if "picp" in panels:
             panels["picp"].axhline(1 - first.alpha, color=GREY, ls="--", lw=0.8)
-        keys = [Line2D([], [], color=_colour(place)) for place in range(len(runs))]
+        keys = [Line2D([], [], color=f"C{place}") for place in range(len(runs))]
         keys += [Line2D([], [], color="black", ls=style) for style in "-:"]
         labels = [*runs, "validation", "training"]
         drawing.legend(keys, labels, loc="outside lower center", ncols=min(len(keys), 7))
 
 
-def _intervals(axes: Axes, row: int, runs: Mapping[str, _Run]) -> None:
+def _intervals(axes: Axes, row: int, runs: Mapping[str, _Pictured]) -> None:
     """A line for each run's interval, a dot for its point, and a rule at the target."""
     for place, run in enumerate(runs.values()):
         if (tested := run.tested(row)) is not None:
-            axes.hlines(place, tested["lower"], tested["upper"], _colour(place), lw=4, alpha=0.45)
-            axes.plot(tested["point"], place, "o", color=_colour(place), ms=5)
+            axes.hlines(place, tested["lower"], tested["upper"], f"C{place}", lw=4, alpha=0.45)
+            axes.plot(tested["point"], place, "o", color=f"C{place}", ms=5)
     axes.set_ylim(len(runs) - 0.4, -0.6)
     axes.locator_params("x", nbins=4)
     axes.spines["left"].set_visible(False)
@@ -126,7 +119,7 @@ def _intervals(axes: Axes, row: int, runs: Mapping[str, _Run]) -> None:
     axes.set_yticks(range(len(runs)), [label[:24] for label in runs])
 
 
-def _examples(path: Path, runs: Mapping[str, _Run]) -> None:
+def _examples(path: Destination, runs: Mapping[str, _Pictured]) -> None:
     first = next(iter(runs.values()))
     columns = min(4, len(first.rows))
     bands = -(-len(first.rows) // columns)
@@ -145,15 +138,18 @@ def _examples(path: Path, runs: Mapping[str, _Run]) -> None:
                 below.axvline(tested["target"], color="black", lw=1)
 
 
-def compare_runs(folder: Path, workdirs: Mapping[str, Path]) -> list[tuple[str, Path]]:
-    """Draws the runs, by label, over each other. Returns the caption and path of each PNG."""
+def draw_run(workdir: Path, label: str) -> list[str]:
+    """Draws a run into its own workdir, and returns the names of the files."""
+    runs = {label: _read(workdir)}
+    _curves(workdir / "training.png", runs)
+    _examples(workdir / "examples.png", runs)
+    return ["training.png", "examples.png"]
+
+
+def compare_runs(workdirs: Mapping[str, Path]) -> dict[str, bytes]:
+    """The runs, by label, drawn over each other. Each PNG is under its caption."""
     runs = {label: _read(workdir) for label, workdir in workdirs.items()}
-    _curves(folder / "training.png", runs)
-    _examples(folder / "examples.png", runs)
-    return [
-        ("single members by epoch, averaged over members and splits", folder / "training.png"),
-        (
-            "test images from the lowest targets to the highest; the black rule is the target",
-            folder / "examples.png",
-        ),
-    ]
+    return {
+        "single members by epoch, averaged over members and splits": png(_curves, runs),
+        "test images, by target; the black rule is the target": png(_examples, runs),
+    }

@@ -7,7 +7,6 @@ and imports `table`, `figure` and `tile` from `macros.html`. Every value is esca
 import base64
 import functools
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -18,10 +17,9 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
-def data_uri(png: Path | bytes) -> str:
-    """A PNG file, or its bytes, in the form that an `<img>` holds within the page."""
-    content = png if isinstance(png, bytes) else png.read_bytes()
-    return "data:image/png;base64," + base64.b64encode(content).decode("ascii")
+def data_uri(png: bytes) -> str:
+    """A PNG in the form that an `<img>` holds within the page."""
+    return "data:image/png;base64," + base64.b64encode(png).decode("ascii")
 
 
 @functools.cache

@@ -1,11 +1,10 @@
 """The figures printed in Simhayev, Katz and Rokach, PIVEN (arXiv:2006.05139).
 
-Widths are in standard deviations of the target and errors in its units. Plain Python, so that
-any command can print these beside its own.
+Widths are in standard deviations of the target and errors in its units.
 """
 
-# A mean and its standard error over splits, which is None where the paper ran one split.
-Estimate = tuple[float, float | None]
+from piven_jax.estimates import Estimate
+
 _Row = tuple[Estimate | None, Estimate | None, Estimate | None]
 
 ALPHA = 0.05

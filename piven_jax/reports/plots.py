@@ -1,16 +1,17 @@
-"""The house style, and the plots of every tabular run."""
+"""The house style, what several plots share, and the plots of every tabular run."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import io
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib import rcsetup
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from piven_jax import metrics
 from piven_jax.files import atomic_path
 from piven_jax.intervals import Interval
 
@@ -28,11 +29,13 @@ _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A column named $x$ is text.
 }
 _MOST_DRAWN = 400
+LABELS = {"picp": "PICP", "mpiw": "MPIW, in std", "interval_score": "interval score, in std"}
+Destination = Path | io.BytesIO
 
 
 @contextlib.contextmanager
 def figure(
-    path: Path,
+    path: Destination,
     size: tuple[float, float] = (7.0, 4.0),
     layout: Literal["constrained"] | None = "constrained",
 ) -> Iterator[Figure]:
@@ -40,8 +43,69 @@ def figure(
     with mpl.rc_context(_STYLE):
         drawing = Figure(figsize=size, dpi=110, layout=layout)
         yield drawing
-        with atomic_path(path) as partial:
-            drawing.savefig(partial)
+        saving = atomic_path(path) if isinstance(path, Path) else contextlib.nullcontext(path)
+        with saving as partial:
+            drawing.savefig(partial, format="png")
+
+
+def png(draw: Callable[..., None], *args: Any, **kwargs: Any) -> bytes:
+    """What `draw(destination, *args, **kwargs)` would write, for a page to hold."""
+    draw(buffer := io.BytesIO(), *args, **kwargs)
+    return buffer.getvalue()
+
+
+def legend(drawing: Figure) -> None:
+    """One legend under all panels, with each label once."""
+    entries = {
+        label: handle
+        for axes in drawing.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    drawing.legend(
+        entries.values(), entries, loc="outside lower center", ncols=min(len(entries), 6)
+    )
+
+
+def draw_intervals(axes: Axes, interval: Interval, targets: np.ndarray, order: np.ndarray) -> None:
+    """Intervals and targets, ranked by `order`; evenly thinned when there are many."""
+    rows = np.argsort(order, kind="stable")
+    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_DRAWN)).astype(int)]
+    shown, truth, places = interval.map(lambda a: a[rows]), targets[rows], np.arange(len(rows))
+    missed = (truth < shown.lower) | (truth > shown.upper)
+    if np.isfinite(shown.width).any():
+        width = min(4.0, 300 / len(rows))
+        axes.vlines(places, shown.lower, shown.upper, alpha=0.3, lw=width, label="interval")
+    axes.plot(places, shown.point, ".", color=BLUE, ms=4, label="point")
+    axes.plot(places[~missed], truth[~missed], ".", color="black", ms=3, label="target")
+    if missed.any():
+        axes.plot(places[missed], truth[missed], "x", color=RED, ms=5, label="target, missed")
+
+
+def draw_score_lines(
+    drawing: Figure,
+    rows: Sequence[Mapping[str, Any]],
+    across: str,
+    titles: Mapping[str, str],
+    alpha: float,
+) -> None:
+    """A panel for each metric in `titles`, coverage first, with a line for each method.
+
+    `rows` are those of a table in `results.json`. A method without a value of `across` is level.
+    """
+    for axes, (metric, title) in zip(drawing.subplots(1, len(titles)), titles.items(), strict=True):
+        for number, method in enumerate(dict.fromkeys(row["method"] for row in rows)):
+            own = [row for row in rows if row["method"] == method and metric in row]
+            cells = [row[metric] for row in own]
+            means = [it["mean"] if isinstance(it, Mapping) else it for it in cells]
+            errors = [it["stderr"] or 0 if isinstance(it, Mapping) else 0 for it in cells]
+            places, look = [row[across] for row in own], {"color": f"C{number}", "label": method}
+            if None in places:
+                axes.axhline(means[0], **look)
+            else:
+                axes.errorbar(places, means, errors, marker="o", ms=4, capsize=2, **look)
+        axes.set_title(title)
+    drawing.axes[0].axhline(1 - alpha, color=GREY, ls="--", lw=1, label="coverage asked for")
+    legend(drawing)
 
 
 def training_curves(
@@ -49,7 +113,7 @@ def training_curves(
 ) -> None:
     """Each recorded number by epoch: the mean over splits, and their range."""
     names = list(histories[0])
-    labels = {"picp": "PICP", "mpiw": "MPIW, in std", "rmse": "RMSE, in std"}
+    labels = LABELS | {"rmse": "RMSE, in std"}
     # Fixed margins: a layout engine would draw everything twice, a tenth of a short run.
     with figure(path, (2.8 * max(len(names), 2), 3.2), layout=None) as drawing:
         drawing.subplots_adjust(left=0.08, right=0.98, bottom=0.16, top=0.8, wspace=0.28)
@@ -71,20 +135,12 @@ def training_curves(
 def sorted_intervals(
     path: Path, interval: Interval, targets: np.ndarray, *, title: str, has_bounds: bool = True
 ) -> None:
-    """Intervals against the targets in rising order; evenly thinned when there are many."""
-    order = np.argsort(targets, kind="stable")
-    order = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_DRAWN)).astype(int)]
-    shown, truth, places = interval.map(lambda a: a[order]), targets[order], np.arange(len(order))
-    missed = ~metrics.captured(shown, truth) & has_bounds
+    """Intervals against the targets in rising order."""
+    if not has_bounds:
+        interval = Interval(*np.full((2, len(targets)), np.nan), interval.point)
     with figure(path, (8, 4.2), layout=None) as drawing:
         axes = drawing.add_axes((0.1, 0.13, 0.88, 0.77))
-        if has_bounds:
-            width = min(4.0, 330 / len(order))
-            axes.vlines(places, shown.lower, shown.upper, alpha=0.3, lw=width, label="interval")
-        axes.plot(places, shown.point, ".", color=BLUE, ms=4, label="point")
-        axes.plot(places[~missed], truth[~missed], ".", color="black", ms=3, label="target")
-        if missed.any():
-            axes.plot(places[missed], truth[missed], "x", color=RED, ms=5, label="target, missed")
+        draw_intervals(axes, interval, targets, targets)
         axes.set(xlabel="test rows, by target", ylabel="target")
         axes.set_title(title, y=1)
         axes.legend(loc="upper left")

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from piven_jax.errors import UserError
+from piven_jax.estimates import Difference, Estimate, is_clearly_below, paired_difference
 from piven_jax.reports import paper
-from piven_jax.reports.paper import Estimate
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -121,6 +121,18 @@ class Run:
         if not (len(self.predictions) and len(other.predictions)):
             return shared
         return [s for s in shared if np.array_equal(self._tested(s), other._tested(s))]
+
+    def less(self, other: "Run", metric: str) -> Difference | None:
+        """The paired difference on the splits that both have; None if there are none."""
+        pairs = [(self.splits[split], other.splits[split]) for split in self.shared_splits(other)]
+        values = [(a[metric], b[metric]) for a, b in pairs if metric in a and metric in b]
+        return paired_difference(*np.transpose(values)) if values else None
+
+    @property
+    def under_covers(self) -> bool:
+        """Whether coverage is short of its aim by more than chance."""
+        coverage = self.summary.get("picp", (1.0, None))
+        return is_clearly_below(coverage, 1 - self.alpha, len(self.splits))
 
     def _tested(self, split: int) -> np.ndarray:
         rows = self.predictions[self.predictions["split"] == split]

@@ -1,19 +1,18 @@
 """What a report holds: for each experiment, its tables and its plots."""
 
 import dataclasses
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from piven_jax.errors import UserError
 from piven_jax.reports import comparisons, paper
+from piven_jax.reports.cells import stored_table
 from piven_jax.reports.comparison_plots import methods_by_dataset
-from piven_jax.reports.estimates import stored_table
 from piven_jax.reports.image_plots import compare_runs
+from piven_jax.reports.plots import png
 from piven_jax.reports.runs import Run, changed_settings, grouped
 from piven_jax.reports.sweeps import sweep_tables
-from piven_jax.reports.tables import MISSING, Cell, Column, Table, slug
+from piven_jax.reports.tables import MISSING, Cell, TextTable, slug
 
 _TITLES = {
     "tabular": "Benchmark tables",
@@ -24,7 +23,6 @@ _TITLES = {
     "images": "Images",
 }
 _SELF_CONTAINED = ("shift", "forest")  # One workdir compares the methods, in tables of its own.
-_MOST_PIXELS_IN_HALF_A_LINE = 900
 
 
 class Plot(NamedTuple):
@@ -32,11 +30,6 @@ class Plot(NamedTuple):
 
     caption: str
     png: bytes
-
-    @property
-    def is_wide(self) -> bool:
-        """Whether it needs a whole line of the page to be legible. The header has its width."""
-        return int.from_bytes(self.png[16:20]) > _MOST_PIXELS_IN_HALF_A_LINE
 
 
 @dataclasses.dataclass
@@ -46,7 +39,7 @@ class Section:
     name: str
     title: str
     runs: Sequence[Run]
-    tables: dict[str, Table] = dataclasses.field(default_factory=dict)
+    tables: dict[str, TextTable] = dataclasses.field(default_factory=dict)
     plots: list[Plot] = dataclasses.field(default_factory=list)
     folded_plots: dict[Run, list[Plot]] = dataclasses.field(default_factory=dict)
 
@@ -86,7 +79,7 @@ def build_sections(runs: Sequence[Run], reference: str, *, with_plots: bool) -> 
     return sections
 
 
-def _tables(runs: Sequence[Run], reference: str) -> dict[str, Table]:
+def _tables(runs: Sequence[Run], reference: str) -> dict[str, TextTable]:
     experiment, pairs = runs[0].experiment, comparisons.pairs_with(runs, reference)
     tables = comparisons.paper_tables(runs) if experiment == "tabular" else {}
     title = "Scores, as in the paper's Table 1" if experiment == "images" else "Every run"
@@ -99,19 +92,16 @@ def _tables(runs: Sequence[Run], reference: str) -> dict[str, Table]:
 
 
 def _joint_plots(runs: Sequence[Run], reference: str) -> list[Plot]:
-    with tempfile.TemporaryDirectory() as folder:
-        if runs[0].experiment == "tabular" and comparisons.pairs_with(runs, reference):
-            methods_by_dataset(path := Path(folder, "methods.png"), runs, reference)
-            caption = f"Coverage, and paired differences from {reference}, ± one standard error"
-            caption += " (▸ is off the scale)"
-            return [Plot(caption, path.read_bytes())]
-        if runs[0].experiment == "images":
-            return [
-                Plot(f"{dataset}: {caption}", path.read_bytes())
-                for dataset, own in grouped(runs, lambda run: run.dataset).items()
-                if len(own) > 1
-                for caption, path in compare_runs(Path(folder), {r.label: r.folder for r in own})
-            ]
+    if runs[0].experiment == "tabular" and comparisons.pairs_with(runs, reference):
+        caption = f"Coverage, and paired differences from {reference}, ± one standard error"
+        return [Plot(f"{caption} (▸ is off the scale)", png(methods_by_dataset, runs, reference))]
+    if runs[0].experiment == "images":
+        return [
+            Plot(f"{dataset}: {caption}", drawn)
+            for dataset, own in grouped(runs, lambda run: run.dataset).items()
+            if len(own) > 1
+            for caption, drawn in compare_runs({run.label: run.folder for run in own}).items()
+        ]
     return []
 
 
@@ -125,16 +115,16 @@ def _own_plots(run: Run) -> list[Plot]:
     ]
 
 
-def _own_tables(runs: Sequence[Run]) -> dict[str, Table]:
+def _own_tables(runs: Sequence[Run]) -> dict[str, TextTable]:
     """The tables that the runs keep in their results. Those of one title become one table."""
-    by_title: dict[str, list[tuple[Run, Table]]] = {}
+    by_title: dict[str, list[tuple[Run, TextTable]]] = {}
     for run in runs:
         for table in _stored_tables(run):
             by_title.setdefault(table.title, []).append((run, table))
     return {slug(title): _stacked(found) for title, found in by_title.items()}
 
 
-def _stored_tables(run: Run) -> list[Table]:
+def _stored_tables(run: Run) -> list[TextTable]:
     try:
         return [stored_table(stored) for stored in run.results.get("tables", ())]
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -143,7 +133,7 @@ def _stored_tables(run: Run) -> list[Table]:
         ) from error
 
 
-def _stacked(found: Sequence[tuple[Run, Table]]) -> Table:
+def _stacked(found: Sequence[tuple[Run, TextTable]]) -> TextTable:
     if len(found) == 1:
         return found[0][1]
     columns = list(dict.fromkeys(column for _, table in found for column in table.columns))
@@ -157,7 +147,7 @@ def _stacked(found: Sequence[tuple[Run, Table]]) -> Table:
     first = found[0][1]
     agree = len(set(captions.values())) == 1
     caption = first.caption if agree else " ".join(map(": ".join, captions.items()))
-    return Table(first.title, [Column("Run", numeric=False), *columns], rows, caption)
+    return TextTable(first.title, ["Run", *columns], rows, caption)
 
 
 def settings_text(run: Run) -> str:

@@ -7,40 +7,19 @@ from typing import Any
 import numpy as np
 
 from piven_jax.intervals import Interval
-from piven_jax.reports.plots import GREY, figure
-
-_LABELS = {
-    "picp": "PICP",
-    "mpiw": "MPIW, in std",
-    "interval_score": "interval score, in std",
-    "rmse": "RMSE, in minutes",
-}
+from piven_jax.reports.plots import GREY, LABELS, draw_score_lines, figure, legend
 
 
 def scores_by_window(
     path: Path, rows: Sequence[Mapping[str, Any]], *, alpha: float, title: str
 ) -> None:
     """Each method's scores against the window's first row, as in the paper's Figure 6."""
-    methods = list(dict.fromkeys(row["method"] for row in rows))
     with figure(path, (12, 3.8)) as drawing:
         drawing.suptitle(title, fontsize=10)
-        panels = drawing.subplots(1, len(_LABELS))
-        for axes, (metric, label) in zip(panels, _LABELS.items(), strict=True):
-            for number, method in enumerate(methods):
-                own = [row for row in rows if row["method"] == method and metric in row]
-                axes.errorbar(
-                    [row["first row"] / 1000 for row in own],
-                    [row[metric]["mean"] for row in own],
-                    [row[metric]["stderr"] or 0 for row in own],
-                    color=f"C{number}",
-                    marker="o",
-                    ms=4,
-                    capsize=2,
-                    label=method,
-                )
-            axes.set(title=label, xlabel="window's first row, in thousands")
-        panels[0].axhline(1 - alpha, color=GREY, ls="--", lw=1)
-        drawing.legend(*panels[-1].get_legend_handles_labels(), loc="outside lower center", ncols=6)
+        draw_score_lines(drawing, rows, "first row", LABELS | {"rmse": "RMSE, in minutes"}, alpha)
+        for axes in drawing.axes:
+            axes.set_xlabel("window's first row, in thousands")
+            axes.xaxis.set_major_formatter(lambda row, _: f"{row / 1000:g}")
 
 
 def intervals_by_window(
@@ -62,4 +41,4 @@ def intervals_by_window(
         axes.use_sticky_edges = False
         axes.set_xticks(places, dates, rotation=90 if len(dates) > 6 else 0)
         axes.set(ylabel="arrival delay, in minutes", title="Median bounds and point, first repeat")
-        drawing.legend(loc="outside lower center", ncols=5)
+        legend(drawing)

@@ -4,18 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from piven_jax.reports.cells import HEADINGS, written
 from piven_jax.reports.comparisons import pairs_with, scores_table
-from piven_jax.reports.estimates import HEADINGS, paired_difference, under_covers, written
 from piven_jax.reports.paper import paper_width_gain
 from piven_jax.reports.runs import Run
-from piven_jax.reports.tables import MISSING, Cell, Column, Table, slug
+from piven_jax.reports.tables import MISSING, Cell, Heading, TextTable, slug
 
 # By dataset, then value: a rival's run and the reference's.
 Grid = dict[str, dict[float, tuple[Run, Run]]]
-_DATASET = Column("Dataset", numeric=False)
 
 
-def sweep_tables(runs: Sequence[Run], setting: str, reference: str) -> dict[str, Table]:
+def sweep_tables(runs: Sequence[Run], setting: str, reference: str) -> dict[str, TextTable]:
     """The reference's gains over each other method (the paper's Table 3), then every score."""
     grids: dict[str, Grid] = {}
     for run, own in pairs_with(runs, reference):
@@ -24,7 +23,7 @@ def sweep_tables(runs: Sequence[Run], setting: str, reference: str) -> dict[str,
     tables = {}
     for rival, grid in grids.items():
         values = sorted({value for pairs in grid.values() for value in pairs})
-        columns = [Column(f"{value:g}", setting) for value in values]
+        columns = [Heading(f"{value:g}", setting) for value in values]
         name, as_paper = slug(rival), (setting, reference, rival) == ("alpha", "PIVEN", "QD")
         caption = (
             f"How much lower {reference}'s figure is than {rival}'s, in per cent, ± the standard "
@@ -32,9 +31,9 @@ def sweep_tables(runs: Sequence[Run], setting: str, reference: str) -> dict[str,
         )
         widths = _gains(grid, values, "mpiw", as_paper)
         scores = _gains(grid, values, "interval_score")
-        tables[f"{name}-width"] = Table(
+        tables[f"{name}-width"] = TextTable(
             "Table 3: " * as_paper + f"{reference}'s gain over {rival} in width and interval score",
-            [_DATASET, Column("Gain in", numeric=False), *columns],
+            ["Dataset", "Gain in", *columns],
             [
                 [Cell(dataset), Cell(HEADINGS[metric]), *gains[dataset]]
                 for dataset in widths
@@ -42,15 +41,15 @@ def sweep_tables(runs: Sequence[Run], setting: str, reference: str) -> dict[str,
             ],
             caption + " The paper's figure follows ours." * as_paper,
         )
-        tables[f"{name}-rmse"] = Table(
+        tables[f"{name}-rmse"] = TextTable(
             f"{reference}'s gain over {rival} in RMSE",
-            [_DATASET, *columns],
+            ["Dataset", *columns],
             [[Cell(dataset), *cells] for dataset, cells in _gains(grid, values, "rmse").items()],
             caption,
         )
-        tables[f"{name}-picp"] = Table(
+        tables[f"{name}-picp"] = TextTable(
             f"PICP of {reference} and {rival}",
-            [_DATASET, *columns],
+            ["Dataset", *columns],
             [[Cell(it), *(_coverage(grid[it].get(value)) for value in values)] for it in grid],
             f"PICP of {reference}, then of {rival}. † {reference}'s is clearly short of its aim.",
         )
@@ -61,7 +60,7 @@ def _coverage(pair: tuple[Run, Run] | None) -> Cell:
     if pair is None:
         return Cell(MISSING)
     rival, own = (f"{run.summary['picp'][0]:.3f}" for run in pair)
-    return Cell(own, aside=rival, warning=under_covers(pair[1]))
+    return Cell(own, aside=rival, warning=pair[1].under_covers)
 
 
 def _gains(
@@ -70,7 +69,7 @@ def _gains(
     """A cell for each value, by dataset and then for their mean."""
     rows, gains, papers = {}, [], []
     for dataset, pairs in grid.items():
-        found = [paired_difference(*pairs[v][::-1], metric) if v in pairs else None for v in values]
+        found = [pairs[v][1].less(pairs[v][0], metric) if v in pairs else None for v in values]
         gains.append([-it.percent[0] if it else np.nan for it in found])
         theirs = [paper_width_gain(dataset, value) if as_paper else None for value in values]
         papers.append([np.nan if gain is None else gain for gain in theirs])

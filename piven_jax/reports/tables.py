@@ -4,10 +4,10 @@ import itertools
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 MISSING = "–"
+_FIGURE = re.compile(r"[−+-]?(\d|inf$|nan$)|–$")
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -29,31 +29,49 @@ _LATEX = str.maketrans(
 )
 
 
-class Column(NamedTuple):
-    """A heading. Neighbours of one `group` share a heading above their own."""
+class Heading(NamedTuple):
+    """Of a column. Neighbours of one `group` share a heading above their own."""
 
     label: str
     group: str = ""
-    numeric: bool = True
 
 
 class Cell(NamedTuple):
-    """Plain text, with an `aside` in smaller print. `warning` is marked with a dagger."""
+    """Plain text, with an `aside` in smaller print. `warning` is marked with a dagger.
+
+    A page draws `bar`: the low end, the value, the high end and the aim, each from 0 to 1.
+    """
 
     text: str
     aside: str = ""
     bold: bool = False
     warning: bool = False
+    bar: tuple[float, ...] = ()
 
 
-@dataclass(frozen=True)
-class Table:
+class TextTable:
     """Rows of cells under a title. Nothing in it is markup: each form escapes every string."""
 
-    title: str
-    columns: Sequence[Column]
-    rows: Sequence[Sequence[Cell]]
-    caption: str = ""
+    def __init__(
+        self,
+        title: str,
+        columns: Sequence[Heading | str],
+        rows: Sequence[Sequence[Cell | str]],
+        caption: str = "",
+    ) -> None:
+        self.title, self.caption = title, caption
+        self.columns = [Heading(it) if isinstance(it, str) else it for it in columns]
+        self.rows = [[Cell(it) if isinstance(it, str) else it for it in row] for row in rows]
+        # Columns of figures are set to the right.
+        self.numeric = [
+            place > 0 and all(_FIGURE.match(row[place].text) for row in self.rows)
+            for place in range(len(columns))
+        ]
+
+    def head(self, count: int, rest: str) -> "TextTable":
+        """At most `count` rows. `rest` says where the others are."""
+        more = f" There are {len(self.rows) - count:,} more; {rest}." * (len(self.rows) > count)
+        return TextTable(self.title, self.columns, self.rows[:count], (self.caption + more).strip())
 
     @property
     def groups(self) -> list[tuple[str, int]]:
@@ -67,7 +85,8 @@ class Table:
         header = [f"{column.group} {column.label}".strip() for column in self.columns]
         lines = [header, *([_text_cell(cell) for cell in row] for row in self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        body = ["  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+        forms = [f"{'<>'[right]}{width}" for right, width in zip(self.numeric, widths, strict=True)]
+        body = ["  " + "  ".join(map(format, line, forms)).rstrip() for line in lines]
         caption = self.caption.replace("Bold:", "*")
         indented = textwrap.wrap(caption, 100, initial_indent="  ", subsequent_indent="  ")
         return "\n".join([self.title, *body, *indented])
@@ -76,7 +95,7 @@ class Table:
         """A GitHub table, with the caption under it."""
         lines = [
             [escape_markdown(f"{column.group} {column.label}") for column in self.columns],
-            ["--:" if column.numeric else ":--" for column in self.columns],
+            ["--:" if numeric else ":--" for numeric in self.numeric],
             *([_markdown_cell(cell) for cell in row] for row in self.rows),
         ]
         body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
@@ -86,7 +105,7 @@ class Table:
         """A floating table, which needs the booktabs package."""
         groups = [rf"\multicolumn{{{span}}}{{c}}{{{_latex(name)}}}" for name, span in self.groups]
         headings = [groups, [_latex(column.label) for column in self.columns]]
-        alignment = "".join("r" if column.numeric else "l" for column in self.columns)
+        alignment = "".join("r" if numeric else "l" for numeric in self.numeric)
         lines = [
             r"\begin{table}",
             r"\centering\small",
@@ -104,7 +123,9 @@ class Table:
 
 
 def _text_cell(cell: Cell) -> str:
-    marked = cell.text + "*" * cell.bold + "†" * cell.warning
+    # It may be the user's text: no line break or terminal code in it takes effect.
+    text = cell.text if cell.text.isprintable() else repr(cell.text)
+    marked = text + "*" * cell.bold + "†" * cell.warning
     return f"{marked} ({cell.aside})" if cell.aside else marked
 
 

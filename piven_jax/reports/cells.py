@@ -1,15 +1,12 @@
-"""Means with standard errors: of paired differences, and as the cells of a table."""
+"""Scores with their standard errors, as the cells of a table."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-from scipy import special
-
-from piven_jax.reports.paper import Estimate
+from piven_jax.estimates import Estimate
 from piven_jax.reports.runs import Run
-from piven_jax.reports.tables import MISSING, Cell, Column, Table
+from piven_jax.reports.tables import MISSING, Cell, TextTable
 
 HEADINGS = {
     "picp": "PICP",
@@ -21,44 +18,6 @@ HEADINGS = {
     "point_outside": "Point outside",
 }
 _SHARES = ("picp", "point_outside")
-_SIGNIFICANCE = 0.05
-
-
-class Difference(NamedTuple):
-    """One run's metric less another's, split by split."""
-
-    estimate: Estimate
-    other_mean: float
-    num_splits: int
-
-    @property
-    def is_clear(self) -> bool:
-        """Whether a two-sided paired t-test at 5% tells it from zero."""
-        mean, stderr = self.estimate
-        t = special.stdtrit(self.num_splits - 1, 1 - _SIGNIFICANCE / 2)
-        return stderr is not None and bool(abs(mean) > t * stderr)
-
-    @property
-    def percent(self) -> Estimate:
-        """As a share of the other run's mean."""
-        (mean, stderr), scale = self.estimate, 100 / (self.other_mean or math.nan)
-        return mean * scale, None if stderr is None else stderr * scale
-
-
-def mean_and_stderr(values: Sequence[float] | np.ndarray) -> Estimate:
-    """One value has no standard error."""
-    stderr = float(np.std(values, ddof=1)) / len(values) ** 0.5 if len(values) > 1 else None
-    return float(np.mean(values)), stderr
-
-
-def paired_difference(run: Run, other: Run, metric: str) -> Difference | None:
-    """`run` less `other` on the splits that they share; None if there are none."""
-    pairs = [(run.splits[split], other.splits[split]) for split in run.shared_splits(other)]
-    values = [(a[metric], b[metric]) for a, b in pairs if metric in a and metric in b]
-    if not values:
-        return None
-    own, others = np.transpose(values)
-    return Difference(mean_and_stderr(own - others), float(others.mean()), len(values))
 
 
 def written(
@@ -74,13 +33,6 @@ def written(
     form = f".{decimals}f" if decimals < 8 and size < 1e9 else f".{digits - 1}e"
     text = f"{mean:{sign}{form}}" + ("" if stderr is None else f" ± {stderr:{form}}")
     return text.replace("-", "−")
-
-
-def under_covers(run: Run) -> bool:
-    """Whether coverage is short of its aim by more than chance, by a one-sided t-test at 5%."""
-    mean, stderr = run.summary.get("picp", (1.0, None))
-    t = special.stdtrit(len(run.splits) - 1, 1 - _SIGNIFICANCE)
-    return stderr is not None and bool(mean + t * stderr < 1 - run.alpha)
 
 
 def _is_lowest(run: Run, metric: str, rivals: Sequence[Run]) -> bool:
@@ -103,23 +55,17 @@ def metric_cell(run: Run | None, metric: str, rivals: Sequence[Run] = ()) -> Cel
         written(run.summary[metric], decimals=3 if metric in _SHARES else None),
         aside=written(run.paper[metric], decimals=2) if metric in run.paper else "",
         bold=ranked and _is_lowest(run, metric, rivals),
-        warning=metric == "picp" and under_covers(run),
+        warning=metric == "picp" and run.under_covers,
     )
 
 
-def stored_table(stored: Mapping[str, Any]) -> Table:
+def stored_table(stored: Mapping[str, Any]) -> TextTable:
     """One of the "tables" of a `results.json`: a title, a caption, and rows of values by name."""
     rows = stored["rows"]
     names = list(dict.fromkeys(name for row in rows for name in row))
-    columns = [
-        Column(
-            HEADINGS.get(name, name),
-            numeric=not any(isinstance(row.get(name), str) for row in rows),
-        )
-        for name in names
-    ]
-    cells = [[Cell(_stored_text(row.get(name), name)) for name in names] for row in rows]
-    return Table(str(stored["title"]), columns, cells, str(stored.get("caption", "")))
+    columns = [HEADINGS.get(name, name) for name in names]
+    cells = [[_stored_text(row.get(name), name) for name in names] for row in rows]
+    return TextTable(str(stored["title"]), columns, cells, str(stored.get("caption", "")))
 
 
 def _stored_text(value: Any, name: str) -> str:
