@@ -24,13 +24,13 @@ import pyarrow.parquet
 
 from piven_jax import use_all_cores
 from piven_jax.commands import calibrate, fit, predict
-from piven_jax.learners.predictors import Learner
+from piven_jax.learners.contract import Spec
 from piven_jax.model.fitting import Plan
-from piven_jax.model.model import Roles
+from piven_jax.model.roles import Roles
 
 LEARNERS = {
-    "forest": Learner("quantile_forest", options={"num_trees": 20, "max_samples": 1000}),
-    "auto": Learner(),
+    "forest": Spec("quantile_forest", options={"num_trees": 20, "max_samples": 1000}),
+    "auto": Spec(),
 }
 
 

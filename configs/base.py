@@ -24,6 +24,8 @@ def neural_config() -> ConfigDict:
     config.aggregation = placeholder(str)
     # Takes any number of the method's loss, as in --config.loss.beta=0.3.
     config.loss = ConfigDict()
+    # Takes any other setting of the learner, as in --config.options.penalty=3.
+    config.options = ConfigDict()
     return config
 
 

@@ -22,8 +22,9 @@ from piven_jax.launch.table_flags import define_table_flags, read_options
 
 def _run(config: ConfigDict) -> None:
     from piven_jax.commands import fit
+    from piven_jax.learners.registry import resolve_config
     from piven_jax.model.fitting import Plan
-    from piven_jax.model.model import Limits, Roles
+    from piven_jax.model.roles import Limits, Roles
 
     given = flags.FLAGS
     start_jax()
@@ -31,7 +32,7 @@ def _run(config: ConfigDict) -> None:
         if given[name].present:
             config[name] = given[name].value
     plan = Plan(
-        fit.learner_from(config),
+        resolve_config(config.to_dict())[0],
         Roles(given.target, tuple(given.id), given.group, given.subject, given.time),
         Limits(given.min_target, given.max_target),
         given.calibration,

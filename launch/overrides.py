@@ -12,7 +12,11 @@ from ml_collections import ConfigDict
 from piven_jax.errors import UserError, unknown
 
 _PREFIX = "--config."
-_OPEN_SECTIONS = ("loss.", "tuned.")  # Their names depend on the method and the dataset.
+_OPEN_SECTIONS = (
+    "loss.",
+    "options.",
+    "tuned.",
+)  # Their names depend on the method and the dataset.
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _EXPECTED = {
     bool: "true or false",
@@ -131,9 +135,9 @@ def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> ConfigD
         if name in fields:
             section, key = fields[name]
             section[key] = _parse(name, text, section.get_type(key))
-        elif section_name == "loss" and key.isidentifier() and "loss" in config:
-            with config.loss.unlocked():
-                config.loss[key] = _parse(name, text, float)
+        elif section_name in ("loss", "options") and key.isidentifier() and section_name in config:
+            with (section := config[section_name]).unlocked():
+                section[key] = _parse(name, text, float if section_name == "loss" else object)
         else:
             choices = [field for field in fields if not field.startswith("tuned.")]
             if "loss" in config:

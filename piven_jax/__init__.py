@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from piven_jax import aggregation, conformal, losses, metrics
     from piven_jax.errors import UserError
+    from piven_jax.forecasts import Forecast
     from piven_jax.intervals import Interval
+    from piven_jax.learners.one_by_one import ArrayLearner
     from piven_jax.learners.trees.forests import fit_forest
     from piven_jax.losses import piven_loss
     from piven_jax.model.estimators import PivenRegressor, interval_scorer
@@ -26,6 +28,8 @@ _HOMES = {
     **dict.fromkeys(
         ("Ensemble", "Recipe", "Task", "fit_ensemble", "fit_ensembles"), "neural.ensemble"
     ),
+    "ArrayLearner": "learners.one_by_one",
+    "Forecast": "forecasts",
     "Interval": "intervals",
     "Method": "neural.methods",
     "PivenHead": "neural.networks.heads",
@@ -37,7 +41,9 @@ _HOMES = {
     "use_all_cores": "neural.sharding",
 }
 __all__ = [
+    "ArrayLearner",
     "Ensemble",
+    "Forecast",
     "Interval",
     "Method",
     "PivenHead",

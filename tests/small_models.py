@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from piven_jax.learners.auto import recipe
-from piven_jax.learners.predictors import Learner
+from piven_jax.learners.contract import Spec
 from piven_jax.learners.trees.forests import FORESTS
 from piven_jax.model.estimators import PivenRegressor
 from piven_jax.model.fitting import Plan
@@ -37,7 +37,7 @@ def shrink_auto(monkeypatch):
 
 def plan(method, options=(), **fields):
     settings = cheap(method, options)
-    learner = Learner(method, quality=settings.quality, options=settings.options)
+    learner = Spec(method, quality=settings.quality, options=settings.options)
     return Plan(learner, **fields)
 
 

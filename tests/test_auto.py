@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from piven_jax import conformal, metrics
+from piven_jax import metrics
 from piven_jax.errors import UserError
-from piven_jax.intervals import Interval
+from piven_jax.intervals import Interval, ordered
 from piven_jax.learners.auto.blending import Blend, point_weights, side_weights
 from piven_jax.learners.auto.boosting import copy_booster, join_boosters
 from piven_jax.learners.auto.recipe import AutoModel, calibrated_intervals, fit_auto
@@ -81,13 +81,13 @@ def test_categories_and_gaps_are_learnt_and_survive_storage(tmp_path):
     options = {"categorical": np.arange(4) == 2, "quality": "fast"}
     model, out_of_fold = fit_auto(features[TRAIN], targets[TRAIN], **options)
     assert metrics.rmse(out_of_fold, targets[TRAIN]) < 0.13
-    assert sum(model.weights.values()) == pytest.approx(1)
+    assert model.blend.point_weights.sum() == pytest.approx(1)
     np.savez(tmp_path / "model.npz", **model.to_arrays())
     copy = AutoModel.from_arrays(np.load(tmp_path / "model.npz", allow_pickle=False))
     queries = features[TEST] * np.where(np.arange(4000) % 2, 1e30, 1)[:, None]
     found = model.predict(queries)
     np.testing.assert_array_equal(copy.predict(queries), found)
-    np.testing.assert_array_equal(conformal.ordered(found), found)
+    np.testing.assert_array_equal(ordered(found), found)
     assert np.isfinite(found).all()
 
 

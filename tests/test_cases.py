@@ -29,7 +29,7 @@ from piven_jax.data.tables.table import as_table
 from piven_jax.errors import UserError
 from piven_jax.intervals import Interval
 from piven_jax.model import fitting
-from piven_jax.model.model import Limits, Roles
+from piven_jax.model.roles import Limits, Roles
 from piven_jax.neural.methods import METHODS
 
 every_method = pytest.mark.parametrize("method", EVERY_METHOD)
@@ -59,10 +59,10 @@ def test_bounds_are_ordered_and_levels_nest_near_and_far(method):
     estimator, queries = fitted(method), houses(10_000, seed=2)[0]
     queries.loc[:999, "area"] *= np.resize([-1e6, -50, -1, 3, 50, 1e6, 1e30], 1000)
     model = estimator.model_
-    table = model.schema.align(queries)
-    raw = model.uncalibrated(table, model.schema.encode(table).features)
-    levels = [model.bounds(table, raw, alpha)[0] for alpha in (0.9, 0.2, 0.1, 0.05)]
-    assert model.calibration.margin(0.9) < 0 or method == "point"
+    table = model.encoder.align(queries)
+    forecast = model.forecast(table)
+    levels = [model.bounds(forecast, alpha) for alpha in (0.9, 0.2, 0.1, 0.05)]
+    assert model.calibrator.ruler().reach(0.9) < 1.96 or method == "point"
     for inner, outer in itertools.pairwise(levels):
         assert_ordered(inner)
         assert np.all(outer.lower <= inner.lower) and np.all(inner.upper <= outer.upper)
@@ -107,8 +107,8 @@ def test_calibrating_on_training_rows_is_refused_or_they_are_left_out(method):
         fitted(method).calibrate(X[::-1].assign(ref="renamed"), y[::-1])
     mixed = pd.concat([X[:30], NEW[0][:70]]), pd.concat([y[:30], NEW[1][:70]])
     with pytest.warns(UserWarning, match=r"30 of the 100 .* left out"):
-        scores = fitted(method).calibrate(*mixed).model_.calibration.scores
-    clean = fitted(method).calibrate(NEW[0][:70], NEW[1][:70]).model_.calibration.scores
+        scores = fitted(method).calibrate(*mixed).model_.calibrator.scores
+    clean = fitted(method).calibrate(NEW[0][:70], NEW[1][:70]).model_.calibrator.scores
     np.testing.assert_allclose(scores, clean, atol=1e-4)
 
 
@@ -201,7 +201,7 @@ def test_no_subject_is_on_both_sides_and_time_runs_forwards(method, calibration)
 
     def sides(roles, column):
         ready = fitting.prepare(as_table(X), y, plan(method, roles=roles, calibration=calibration))
-        assert not ready.rows.arbitrary
+        assert not ready.rows.independent
         values, folds = ready.table.numbers(column), ready.rows.folds
         parts = [values[folds == fold] for fold in range(folds.max() + 1)]
         parts += [ready.reserved[0].numbers(column)] if calibration == "split" else []
@@ -217,14 +217,14 @@ def on_patients(method, **fields):
     """The model, and the mean error of its out-of-fold points."""
     X, y = patients(0)
     model, held_out = fitting.fit(fitting.prepare(as_table(X), y, plan(method, **fields)))
-    return model, np.abs(held_out.interval.point - y).mean()
+    return model, np.abs(held_out.forecast.point - y).mean()
 
 
 @each_kind
 def test_folds_by_subject_cover_new_subjects(method):
     X, y = (np.concatenate(parts) for parts in zip(*map(patients, (1, 2, 3)), strict=True))
     model, error = on_patients(method, roles=Roles(subject="who"))
-    assert model.schema.describe()["who"] == "not learned: the subject"
+    assert model.encoder.describe()["who"] == "not learned: the subject"
     assert error > 0.65  # A subject's own effect alone is 0.8 on average.
     assert coverage(model.predict(X).interval, y) > 0.88
 
@@ -236,7 +236,7 @@ def test_folds_that_ignore_subjects_flatter_the_model():
 @pytest.mark.parametrize("method", METHODS)
 def test_an_ensemble_of_one_member_or_of_its_copies_is_that_member(method):
     networks = fitted(method).model_.predictor
-    inputs = networks.dense.apply(fitted(method).model_.schema.encode(houses(100)[0]).features)
+    inputs = networks.dense.apply(fitted(method).model_.encoder.encode(houses(100)[0]).features)
     ensemble = networks.ensembles[0]
     member = ensemble.predict_members(inputs).map(lambda a: a[0])
     sound = (member.lower < member.point) & (member.point < member.upper) | (method == "point")

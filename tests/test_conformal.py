@@ -5,13 +5,27 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from piven_jax import conformal
+from piven_jax.calibrators import scores_of
 from piven_jax.conformal import calibrate, conformal_margin
 from piven_jax.errors import UserError
+from piven_jax.forecasts import Forecast
 from piven_jax.intervals import Interval
 
 
 def inside(interval, targets):
     return (interval.lower <= targets) & (targets <= interval.upper)
+
+
+Z = 1.959963984540054
+
+
+def curved(interval, floor):
+    return Forecast.from_interval(interval, 0.05).rising(floor)
+
+
+def reaching(forecast, positions):
+    ends = forecast.curves.at(np.abs(positions)[:, None] * [-1, 1])
+    return Interval(*ends.T, forecast.point)
 
 
 def around(point, below=1.0, above=1.0):
@@ -44,13 +58,13 @@ def test_a_tiny_alpha_asks_for_rows():
 
 def test_scores_are_in_units_of_the_side_that_the_target_is_on():
     interval = around(np.zeros(6), below=2.0, above=4.0)
-    scores = conformal.conformity_scores(interval, [-6, -2, -1, 0, 3, 6], floor=0.3)
-    assert scores.tolist() == [2, 0, -0.5, -1, -0.25, 0.5]
+    scores = scores_of(curved(interval, 0.3), [-6, -2, -1, 0, 3, 6])
+    np.testing.assert_allclose(scores / Z, [-3, -1, -0.5, 0, 0.75, 1.5])
 
 
 def test_other_levels_keep_the_skew_and_the_narrowest_rows_stay_open():
     scale = np.array([1e-6, 1, 1, 1, 50])
-    narrower = conformal.widen(around(np.zeros(5), scale, 3 * scale), -0.5, floor=0.1)
+    narrower = reaching(curved(around(np.zeros(5), scale, 3 * scale), 0.1), np.full(5, Z / 2))
     np.testing.assert_allclose(narrower.lower, -0.5 * scale)
     np.testing.assert_allclose(narrower.upper, 1.5 * scale)
 
@@ -91,10 +105,10 @@ def test_rounding_never_drops_the_row_that_set_the_margin():
     rng = np.random.default_rng(0)
     interval = around(rng.normal(size=5000), *rng.uniform(0.1, 1, (2, 5000)))
     targets = rng.normal(size=5000).round()
-    scores = conformal.conformity_scores(interval, targets, floor=0.05)
-    assert inside(conformal.widen(interval, scores, 0.05), targets).all()
-    moved = scores > -1
-    assert not inside(conformal.widen(interval, scores - 1e-9, 0.05), targets)[moved].any()
+    forecast = curved(interval, 0.05)
+    scores = np.abs(scores_of(forecast, targets))
+    assert inside(reaching(forecast, scores), targets).all()
+    assert not inside(reaching(forecast, scores - 1e-9), targets)[scores > 0].any()
 
 
 @pytest.mark.parametrize("rows, expected", [(19, 19 / 20), (30, 30 / 31), (59, 57 / 60)])
@@ -118,7 +132,8 @@ def test_groups_get_their_own_margin_or_the_stated_fallback():
     pooled = np.sort(errors)[115]
     upper = calibration.apply(around(np.zeros(5), 0, 0), 0.05, asked).upper
     assert upper.tolist() == [96, 1019, 5000, pooled, pooled]
-    assert calibration.falls_back(0.05, asked).tolist() == [False, False, True, True, True]
+    falls_back = [calibration.state.ruler(group).falls_back(0.05) for group in asked]
+    assert falls_back == [False, False, True, True, True]
 
 
 def test_a_small_noisy_group_stays_nested_where_it_starts_to_fall_back():

@@ -11,8 +11,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 from small_models import cheap, coverage, houses, quietly
 
-from piven_jax import PivenRegressor, conformal
+from piven_jax import PivenRegressor
+from piven_jax.calibrators import scores_of
 from piven_jax.errors import UserError
+from piven_jax.forecasts import Forecast
 from piven_jax.model.estimators import interval_scorer
 
 X, Y = houses()
@@ -87,7 +89,7 @@ def test_predict_frame_keeps_the_index_and_flags_wide_and_missed_rows():
 
 def test_split_calibration_rows_touch_nothing_but_the_margin():
     first = forest(calibration="split").fit(X, Y)
-    assert (len(first.model_.seen.rows), len(first.model_.calibration.scores)) == (160, 40)
+    assert (len(first.model_.seen.rows), len(first.model_.calibrator.scores)) == (160, 40)
     times = X.assign(order=np.arange(200.0))
     early = np.arange(200) < 160
     fits = [
@@ -96,23 +98,24 @@ def test_split_calibration_rows_touch_nothing_but_the_margin():
         )
         for shift in (0, 50)
     ]
-    assert fits[0].model_.schema == fits[1].model_.schema
-    assert fits[0].model_.floor == fits[1].model_.floor
+    assert fits[0].model_.encoder == fits[1].model_.encoder
+    assert fits[0].model_.calibrator.floor == fits[1].model_.calibrator.floor
     np.testing.assert_array_equal(fits[0].predict(times), fits[1].predict(times))
-    assert fits[1].model_.calibration.margin(0.05) > 5 + fits[0].model_.calibration.margin(0.05)
+    assert np.diff([fit.model_.calibrator.ruler().reach(0.05) for fit in fits]) > 10
 
 
 def test_cross_calibration_scores_each_row_by_the_ensemble_that_left_it_out():
     model = cheap("piven").fit(X, Y).model_
-    inputs = model.predictor.dense.apply(model.schema.encode(X).features)
+    inputs = model.predictor.dense.apply(model.encoder.encode(X).features)
     folds = np.empty(200, int)
     folds[np.random.default_rng(0).permutation(200)] = np.arange(200) // 40
-    scores = []
+    scores = np.empty(200)
     for fold, ensemble in enumerate(model.predictor.ensembles):
         assert ensemble.target_scaler.mean == pytest.approx(Y[folds != fold].mean())
         interval = ensemble.predict(inputs[folds == fold])
-        scores += list(conformal.conformity_scores(interval, Y[folds == fold], model.floor))
-    np.testing.assert_array_equal(np.sort(scores), model.calibration.scores)
+        forecast = Forecast.from_interval(interval, 0.05).rising(model.calibrator.floor)
+        scores[folds == fold] = scores_of(forecast, Y[folds == fold])
+    np.testing.assert_array_equal(scores, model.calibrator.scores)
 
 
 def test_intervals_approach_the_known_quantiles_of_skewed_noise():
@@ -127,7 +130,7 @@ def test_intervals_approach_the_known_quantiles_of_skewed_noise():
 def test_without_calibration_there_is_one_level_until_rows_are_brought():
     estimator = cheap("piven", calibration="none").fit(X[:160], Y[:160])
     (ensemble,) = estimator.model_.predictor.ensembles
-    inputs = estimator.model_.predictor.dense.apply(estimator.model_.schema.encode(X).features)
+    inputs = estimator.model_.predictor.dense.apply(estimator.model_.encoder.encode(X).features)
     np.testing.assert_array_equal(estimator.predict_interval(X), ensemble.predict(inputs))
     with pytest.raises(UserError, match="not calibrated"):
         estimator.predict_interval(X, 0.2)
@@ -156,7 +159,7 @@ def test_a_coarse_table_keeps_calibration_rows_that_match_by_chance():
     estimator = forest().fit(x[:400], y[:400])
     assert "by chance" in estimator.notes_[0]
     with pytest.warns(UserWarning, match="identical to training rows .* They are kept"):
-        assert len(estimator.calibrate(x[400:], y[400:]).model_.calibration.scores) == 200
+        assert len(estimator.calibrate(x[400:], y[400:]).model_.calibrator.scores) == 200
 
 
 def test_calibrating_on_known_or_few_subjects_is_warned_of():
@@ -177,7 +180,7 @@ def test_a_leak_is_warned_of():
     [
         ({"method": "quantile_forrest", "options": None}, "Did you mean 'quantile_forest'"),
         ({"options": {"epochs": 3}}, "quantile_forest has no use for epochs"),
-        ({"method": "qd", "options": {"loss": {"beta": 0.3}}}, "Unknown loss setting"),
+        ({"method": "qd", "options": {"loss": {"beta": 0.3}}}, "qd has no use for loss.beta"),
         ({"quality": "best"}, "quality applies to the method auto"),
         ({"method": "auto", "quality": "good", "options": None}, "Unknown quality"),
         ({"calibration": "jackknife"}, "Unknown calibration"),

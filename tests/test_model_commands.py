@@ -15,10 +15,11 @@ from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.table import as_table
 from piven_jax.errors import UserError
 from piven_jax.launch.overrides import apply_overrides
-from piven_jax.learners.predictors import Learner
+from piven_jax.learners.contract import Spec
+from piven_jax.learners.registry import resolve_config
 from piven_jax.model import fitting
 from piven_jax.model.assessment import advice, assess
-from piven_jax.model.model import Roles
+from piven_jax.model.roles import Roles
 
 BOUNDS = ["lower", "point", "upper"]
 FOREST = plan("quantile_forest", roles=Roles("price"))
@@ -72,9 +73,9 @@ def test_the_commands_from_a_file_to_its_scores(piven, tmp_path):
 
 
 def test_config_fields_become_the_methods_options():
-    assert fit.learner_from(get_config()) == Learner()
+    assert resolve_config(get_config().to_dict()) == [Spec()]
     changes = {"method": "piven", "hidden": "8,8", "loss.beta": "0.3", "seed": "4"}
-    assert fit.learner_from(apply_overrides(get_config(), changes)) == Learner(
+    assert resolve_config(apply_overrides(get_config(), changes).to_dict())[0] == Spec(
         "piven", seed=4, options={"hidden": (8, 8), "loss": {"beta": 0.3}}
     )
 

@@ -111,7 +111,7 @@ def test_a_damaged_file_is_named(folder, name, damage):
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda m: m.update(format_version=2), "has format 2.*Upgrade"),
+        (lambda m: m.update(format_version=3), "has format 3.*Upgrade"),
         (lambda m: m.update(format="keras"), "not written by piven"),
         (lambda m: m.pop("roles"), "damaged"),
         (lambda m: m.update(floor=None), "damaged"),

@@ -14,7 +14,8 @@ from piven_jax.data.tables.table import as_table
 from piven_jax.errors import UserError
 from piven_jax.model import fitting
 from piven_jax.model.assessment import advice, assess
-from piven_jax.model.model import Roles
+from piven_jax.model.diagnostics import review
+from piven_jax.model.roles import Roles
 
 X, Y = houses()
 NEW = houses(100, seed=1)
@@ -70,7 +71,7 @@ def test_common_levels_that_differ_only_in_case_are_warned_of(cells):
 def test_rows_in_time_order_or_of_one_subject_get_a_hint():
     def hints(frame, **roles):
         chosen = plan("quantile_forest", roles=Roles(**roles))
-        return " ".join(fitting.prepare(as_table(frame), Y.to_numpy(), chosen).notes)
+        return " ".join(review(fitting.prepare(as_table(frame), Y.to_numpy(), chosen))[0])
 
     assert not hints(X.assign(row_id=range(200), shop_id=np.arange(200) % 3))
     visits = X.assign(patient=np.arange(200) // 4).sort_values("sold", ascending=False)
@@ -160,7 +161,7 @@ def test_a_model_fitted_on_an_array_says_how_to_give_it_a_file_with_names(tmp_pa
 @pytest.mark.parametrize("rows, flattered", [(19, True), (23, True), (24, False)])
 def test_coverage_that_holds_by_construction_is_called_so(fitted, rows, flattered):
     model = fitted.model_
-    held_out, _ = model.hold_out(model.schema.align(NEW[0][:rows]), NEW[1][:rows].to_numpy())
+    held_out, _ = model.hold_out(model.encoder.align(NEW[0][:rows]), NEW[1][:rows].to_numpy())
     model = model.calibrated_on(held_out, "later")
     tips = " ".join(advice(model, held_out, assess(model, held_out)))
     assert ("too few held-out rows" in tips) == flattered  # Four fifths of 24 rows are 19.

@@ -36,7 +36,7 @@ def run(
     target = target or old.roles.target
     if target is None:
         raise UserError("This model was fitted on targets without a name. Pass --target.")
-    table, targets = read_target(old.schema.align(read_table(data, options)), target)
+    table, targets = read_target(old.encoder.align(read_table(data, options)), target)
     group = old.roles.group if group is None else group or None
     group = None if group is None else table.require(group, "--group")
     target = table.require(target)
@@ -49,7 +49,7 @@ def run(
     tell(table.notes, warnings)
     model = model.calibrated_on(held_out, "later")
     try:
-        before = old.bounds(held_out.table, held_out.interval, old.alpha)[0]
+        before = old.bounds(old.calibrated(held_out.table, held_out.forecast), old.alpha)
     except UserError:  # It had too few rows for its level, or its group's column is not here.
         before = None
     publish(

@@ -12,7 +12,7 @@ from piven_jax.intervals import Interval
 from piven_jax.messages import say, tell
 from piven_jax.model import saving
 from piven_jax.model.assessment import advice, assess
-from piven_jax.model.fitting import calibration_warnings
+from piven_jax.model.diagnostics import calibration_warnings
 from piven_jax.model.model import HeldOut, Model
 from piven_jax.reports import model_page
 
@@ -66,7 +66,7 @@ def publish(
             write_json(partial / saving.RESULTS, assessment.to_json())
     if assessment is not None:
         say(model_page.as_text(assessment) + "\n")
-    say(f"Method: {model.predictor.learner.method} ({model.predictor.describe()}).")
+    say(f"Method: {model.spec.method} ({model.predictor.describe()}).")
     say(model_page.promise(model))
     tell(tips, doubts)
     say(f"Wrote {folder}. Its report: {folder / saving.REPORT}")

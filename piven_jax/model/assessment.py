@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
-from piven_jax import conformal, metrics
+from piven_jax import metrics
+from piven_jax.calibrators import Calibrator, floor_of
 from piven_jax.data.tables.cells import quote
 from piven_jax.data.tables.columns import CategoryColumn
 from piven_jax.evaluation import Evaluation, Scores, evaluate
+from piven_jax.forecasts import Forecast
 from piven_jax.intervals import Interval
 from piven_jax.model.model import HeldOut, Model
+from piven_jax.order_statistics import rows_needed
 
 FORMAT_VERSION = 1
 CONSTANT_WIDTH, NO_MODEL, BEFORE = "constant width", "no model", "before calibrating again"
@@ -79,19 +82,17 @@ def _rows(interval: Interval, rows: np.ndarray) -> Interval:
 
 
 def _cross_calibrated(
-    model: Model, held_out: HeldOut, interval: Interval, groups: np.ndarray | None = None
+    model: Model, held_out: HeldOut, raw: Forecast, groups: np.ndarray | None = None
 ) -> Interval:
     calibrated = np.empty((3, len(held_out.targets)))
-    floor = model.floor if interval is held_out.interval else None
+    blank = Calibrator.init(model.calibrator.floor if raw is held_out.forecast else floor_of(raw))
     for part in np.unique(held_out.parts):
         own = held_out.parts == part
-        others = ~own if (~own).sum() >= conformal.rows_needed(model.alpha) else np.ones_like(own)
+        others = ~own if (~own).sum() >= rows_needed(model.alpha) else np.ones_like(own)
         own_groups, other_groups = (None, None) if groups is None else (groups[own], groups[others])
-        calibration = conformal.calibrate(
-            _rows(interval, others), held_out.targets[others], other_groups, floor=floor
-        )
-        calibrated[:, own] = calibration.apply(_rows(interval, own), model.alpha, own_groups)
-    return model.limits.apply(Interval(*calibrated))
+        calibrator = blank.update(raw.take(others), held_out.targets[others], other_groups)
+        calibrated[:, own] = model.bounds(calibrator.apply(raw.take(own), own_groups), model.alpha)
+    return Interval(*calibrated)
 
 
 def _without_features(held_out: HeldOut, alpha: float) -> Interval:
@@ -106,7 +107,7 @@ def _without_features(held_out: HeldOut, alpha: float) -> Interval:
 def _weak_segments(model: Model, held_out: HeldOut, interval: Interval) -> list[Segment]:
     table, targets = held_out.table, held_out.targets
     hits, tested = metrics.captured(interval, targets), []
-    for column in model.schema.columns:
+    for column in getattr(model.encoder, "columns", ()):
         if isinstance(column, CategoryColumn) and column.name != model.roles.group:
             codes, levels = column.encode(table).features[0], len(column.levels)
             named = codes < levels  # Not a gap, nor the code that the rare levels share.
@@ -149,12 +150,12 @@ def assess(model: Model, held_out: HeldOut, before: Interval | None = None) -> A
     def score(interval: Interval, groups: np.ndarray | None = None) -> Evaluation:
         return evaluate(interval, targets, alpha=model.alpha, groups=groups)
 
-    interval, pooled = model.limits.apply(raw), None
-    if model.calibration is not None:
+    interval, pooled = model.bounds(raw, model.alpha), None
+    if model.calibrated_by != "none":
         interval = _cross_calibrated(model, held_out, raw, names)
         if names is not None:
             pooled = score(_cross_calibrated(model, held_out, raw), names)
-    points = Interval(raw.point, raw.point, raw.point)
+    points = Forecast.from_interval(Interval(raw.point, raw.point, raw.point), model.alpha)
     others = {} if before is None else {BEFORE: score(before)}
     others[CONSTANT_WIDTH] = score(_cross_calibrated(model, held_out, points))
     others[NO_MODEL] = score(_without_features(held_out, model.alpha))
@@ -166,7 +167,7 @@ def advice(model: Model, held_out: HeldOut, assessment: Assessment) -> list[str]
     """What the figures suggest doing."""
     lines, overall = [], assessment.evaluation.overall
     fewest_others = len(held_out.parts) - np.bincount(held_out.parts).max()
-    if model.calibration is not None and fewest_others < conformal.rows_needed(model.alpha):
+    if model.calibrated_by != "none" and fewest_others < rows_needed(model.alpha):
         lines.append(
             "There are too few held-out rows to check the calibration: some are scored with a "
             "margin that they helped to set, so the coverage shown is too high."

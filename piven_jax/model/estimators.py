@@ -1,11 +1,12 @@
 """The scikit-learn face of the calibrated model."""
 
 import copy
+import functools
 import numbers
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -16,12 +17,14 @@ from sklearn.utils import Tags, check_array, check_consistent_length, check_rand
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from piven_jax import metrics
+from piven_jax.data.tables.schema import Schema
 from piven_jax.data.tables.table import Table, as_table, made_up
 from piven_jax.errors import UserError, alpha_doubts
 from piven_jax.intervals import Interval
-from piven_jax.learners.predictors import Learner
-from piven_jax.model import fitting, saving
-from piven_jax.model.model import Limits, Model, Prediction, Roles
+from piven_jax.learners.registry import resolve
+from piven_jax.model import diagnostics, fitting, saving
+from piven_jax.model.model import Model, Prediction
+from piven_jax.model.roles import Limits, Roles
 
 ColumnKey = str | int
 _TYPES: dict[tuple[str, ...], tuple[Any, str]] = {
@@ -117,12 +120,14 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         targets = _targets(X, y)
         labels = list(X.columns) if isinstance(X, pd.DataFrame) else []
         plan = self._plan(table, labels, getattr(y, "name", None))
-        prepared = fitting.prepare(table, targets, plan, allow_constant=True)
-        _warn(prepared.warnings)
+        encoder = functools.partial(fitting.table_encoder, allow_constant=True)
+        prepared = fitting.prepare(table, targets, plan, fit_encoder=encoder)
+        notes, doubts = diagnostics.review(prepared)
+        _warn(doubts)
         model, held_out = fitting.fit(prepared, progress=self.verbose)
-        _warn(fitting.calibration_warnings(model, held_out))
+        _warn(diagnostics.calibration_warnings(model, held_out))
         validate_data(self, X, y, skip_check_array=True)
-        self._adopt(model, prepared.notes)
+        self._adopt(model, notes)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -146,7 +151,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         table = self._aligned(X)
         held_out, doubts = self.model_.hold_out(table, _targets(X, y))
         model = self.model_.calibrated_on(held_out, "later")
-        _warn([*doubts, *fitting.calibration_warnings(model, held_out)])
+        _warn([*doubts, *diagnostics.calibration_warnings(model, held_out)])
         self.model_ = model
         return self
 
@@ -166,7 +171,9 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
           trust_method: the "module:name" that the model may import, if its method is your own.
         """
         model = saving.load_model(Path(folder).expanduser(), trust_method=trust_method)
-        learner, roles, schema = model.predictor.learner, model.roles, model.schema
+        learner, roles, schema = model.spec, model.roles, model.encoder
+        if not isinstance(schema, Schema):
+            raise UserError(f"{folder} holds no model of a table. Use it with `piven predict`.")
         estimator = cls(
             learner.method,
             alpha=learner.alpha,
@@ -198,7 +205,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         return hasattr(self, "model_")
 
     def _adopt(self, model: Model, notes: Sequence[str]) -> None:
-        self.model_, self.columns_, self.notes_ = model, model.schema.describe(), list(notes)
+        self.model_, self.columns_, self.notes_ = model, model.encoder.describe(), list(notes)
 
     def _prediction(
         self, X: Any, alpha: float | None, max_width: float | None = None
@@ -229,8 +236,9 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
         named = isinstance(target, str) and table.find(target) is None
+        common: dict[str, Any] = {"alpha": self.alpha, "quality": self.quality, "seed": int(seed)}
         return fitting.Plan(
-            Learner(self.method, self.alpha, self.quality, int(seed), dict(self.options or {})),
+            resolve([self.method], self.options or {}, **common)[0],
             Roles(
                 target=str(target) if named else None,
                 group=name(self.group),
@@ -246,7 +254,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
 
     def _aligned(self, X: Any) -> Table:
         check_is_fitted(self)
-        table, schema = _table(X), self.model_.schema
+        table, schema = _table(X), cast(Schema, self.model_.encoder)
         if table.has_header and made_up(schema.names) and not made_up(table.names):
             table = as_table(table.frame.set_axis(range(len(table.names)), axis="columns"))
         if not table.has_header and len(table.names) != self.n_features_in_:

@@ -3,26 +3,31 @@
 import contextlib
 import dataclasses
 import hashlib
+import json
 import os
 import shutil
 import uuid
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from piven_jax import __version__
-from piven_jax.conformal import Calibration
-from piven_jax.data.tables.schema import Schema
+from piven_jax.calibrators import Calibrator
+from piven_jax.curves import normal_scores
 from piven_jax.errors import UserError
-from piven_jax.files import read_json, write_json
-from piven_jax.learners.predictors import Learner, predictor_type
-from piven_jax.model.model import Limits, Model, Roles, Seen
+from piven_jax.files import read_json, to_json, write_json
+from piven_jax.learners.contract import Spec, prefixed, under
+from piven_jax.learners.registry import get_learner, outside_names
+from piven_jax.model.encoders import ENCODERS
+from piven_jax.model.model import Model
+from piven_jax.model.roles import Limits, Roles
+from piven_jax.model.seen import Seen
 
 FORMAT = "piven-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, PREDICTOR, CALIBRATION = "model.json", "predictor.npz", "calibration.npz"
 REPORT, RESULTS = "report.html", "held_out.json"
 
@@ -80,35 +85,28 @@ def _checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(to_json(value)).encode()).hexdigest()
+
+
 def write_model(model: Model, folder: Path) -> None:
     """Writes the model's files into a folder from `new_folder`."""
-    calibration = model.calibration or Calibration(np.empty(0), model.floor)
-    groups = calibration.group_scores
     arrays: dict[str, Any] = model.predictor.to_arrays()
     np.savez(folder / PREDICTOR, **arrays)
-    np.savez(
-        folder / CALIBRATION,
-        scores=calibration.scores,
-        group_scores=np.concatenate([np.empty(0), *groups.values()]),
-        seen_rows=model.seen.rows,
-        seen_subjects=model.seen.subjects,
-    )
+    arrays = prefixed("calibrator", model.calibrator.to_arrays())
+    np.savez(folder / CALIBRATION, **arrays, **prefixed("seen", model.seen._asdict()))
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "piven_jax": __version__,
-        "learner": dataclasses.asdict(model.predictor.learner),
+        "learner": dataclasses.asdict(model.spec),
         "roles": dataclasses.asdict(model.roles),
         "limits": dataclasses.asdict(model.limits),
         "calibrated_by": model.calibrated_by,
-        "floor": model.floor,
-        "group_sizes": [[name, len(scores)] for name, scores in groups.items()],
-        "repeats_by_chance": model.seen.by_chance,
-        "num_features": len(model.schema.feature_names),
-        "schema": model.schema.to_json(),
+        "schema": model.encoder.to_json(),
         "sha256": {name: _checksum(folder / name) for name in (PREDICTOR, CALIBRATION)},
     }
-    write_json(folder / MANIFEST, manifest)
+    write_json(folder / MANIFEST, manifest | {"schema_sha256": _digest(manifest["schema"])})
 
 
 def save_model(model: Model, folder: Path, *, overwrite: bool = False) -> None:
@@ -121,17 +119,17 @@ def load_model(folder: Path, *, trust_method: str | None = None) -> Model:
     """Reads a model folder. Nothing in it is run.
 
     Args:
-      trust_method: the "module:name" that the model may import, if its method is from outside.
+      trust_method: each "module:name" that the model may import, with commas between.
     """
     if not (folder / MANIFEST).is_file():
         raise UserError(f"{folder} has no {MANIFEST}. Name a folder that `piven fit` wrote.")
     manifest = read_json(folder / MANIFEST)
     if manifest.get("format") != FORMAT:
         raise UserError(f"{folder / MANIFEST} was not written by piven. Name another folder.")
-    if (version := manifest.get("format_version")) != FORMAT_VERSION:
+    if (version := manifest.get("format_version")) not in range(1, FORMAT_VERSION + 1):
         raise UserError(
-            f"{folder} has format {version!r}, and piven-jax {__version__} reads format "
-            f"{FORMAT_VERSION}. Upgrade piven-jax, or fit again."
+            f"{folder} has format {version!r}, and piven-jax {__version__} reads formats "
+            f"up to {FORMAT_VERSION}. Upgrade piven-jax, or fit again."
         )
     try:
         return _from_manifest(folder, manifest, trust_method)
@@ -154,31 +152,51 @@ def _read_arrays(folder: Path, name: str, manifest: dict[str, Any]) -> dict[str,
         return dict(arrays)
 
 
-def _from_manifest(folder: Path, manifest: dict[str, Any], trust_method: str | None) -> Model:
-    learner = Learner(**manifest["learner"])
-    if ":" in learner.method and learner.method != trust_method:
+def check_trusted(folder: Path, names: Iterable[str], trust_method: str | None) -> None:
+    """Refuses a stored "module:name" that the user has not vouched for."""
+    names = list(dict.fromkeys(names))
+    if not set(names) <= set((trust_method or "").split(",")):
         raise UserError(
-            f"The model in {folder} would import and run the method {learner.method!r}. If you "
+            f"The model in {folder} would import and run the method {','.join(names)!r}. If you "
             "trust that code, give its name as --trust_method (in Python, trust_method=)."
         )
-    stored, floor = _read_arrays(folder, CALIBRATION, manifest), float(manifest["floor"])
-    groups, start = {}, 0
-    for name, size in manifest["group_sizes"]:
-        groups[name] = stored["group_scores"][start : start + size]
-        start += size
-    calibrated = manifest["calibrated_by"] != "none"
-    if not floor > 0 or start != len(stored["group_scores"]):
-        raise _damaged(folder, f"{MANIFEST} does not match {CALIBRATION}")
-    arrays, schema = _read_arrays(folder, PREDICTOR, manifest), Schema.from_json(manifest["schema"])
-    if len(schema.feature_names) != manifest["num_features"]:
+
+
+def _from_manifest(folder: Path, manifest: dict[str, Any], trust_method: str | None) -> Model:
+    spec = Spec(**manifest["learner"])
+    check_trusted(folder, outside_names(spec), trust_method)
+    stored = _read_arrays(folder, CALIBRATION, manifest)
+    encoder = ENCODERS[manifest["schema"].get("kind", "table")](manifest["schema"])
+    if manifest["format_version"] == 1:
+        stored = _from_format_1(folder, manifest, stored, encoder)
+    elif _digest(manifest["schema"]) != manifest["schema_sha256"]:
         raise _damaged(folder, f"{MANIFEST} does not list the columns that were learned")
     return Model(
-        schema,
+        encoder,
         Roles(**{**manifest["roles"], "ids": tuple(manifest["roles"]["ids"])}),
         Limits(**manifest["limits"]),
-        predictor_type(learner.method).from_arrays(learner, arrays),
-        Seen(stored["seen_rows"], stored["seen_subjects"], float(manifest["repeats_by_chance"])),
-        floor,
+        spec,
+        get_learner(spec.method).load(spec, _read_arrays(folder, PREDICTOR, manifest)),
+        Seen(**{name: array[()] for name, array in under("seen", stored).items()}),
+        Calibrator.from_arrays(under("calibrator", stored)),
         manifest["calibrated_by"],
-        Calibration(stored["scores"], floor, groups) if calibrated else None,
     )
+
+
+def _from_format_1(
+    folder: Path, manifest: dict[str, Any], stored: dict[str, np.ndarray], schema: Any
+) -> dict[str, np.ndarray]:
+    """Its scores are margins of the one interval: sorted, and without a sign."""
+    alpha, floor = manifest["learner"]["alpha"], float(manifest["floor"])
+    groups = np.array([name for name, size in manifest["group_sizes"] for _ in range(size)], object)
+    if not floor > 0 or len(groups) != len(stored["group_scores"]):
+        raise _damaged(folder, f"{MANIFEST} does not match {CALIBRATION}")
+    if len(schema.feature_names) != manifest["num_features"]:
+        raise _damaged(folder, f"{MANIFEST} does not list the columns that were learned")
+    margins = stored["group_scores" if len(groups) else "scores"]
+    scores = (1 + margins) * -normal_scores(alpha / 2)
+    calibrator = Calibrator(
+        floor, scores, np.ones(len(scores)), groups if len(groups) else None, alpha
+    )
+    seen = Seen(stored["seen_rows"], stored["seen_subjects"], float(manifest["repeats_by_chance"]))
+    return prefixed("calibrator", calibrator.to_arrays()) | prefixed("seen", seen._asdict())

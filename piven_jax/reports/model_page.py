@@ -22,9 +22,9 @@ _BASELINES = (
 
 def promise(model: Model) -> str:
     """What the model's calibration can and cannot vouch for, in a sentence or two."""
-    if model.calibration is None:
+    if model.calibrated_by == "none":
         return "Not calibrated: nothing holds coverage to the level that was asked for."
-    rows = f"{len(model.calibration.scores):,}"
+    rows = f"{len(model.calibrator.scores):,}"
     if model.calibrated_by == "cross":
         return (
             f"Cross-calibrated on {rows} training rows, each predicted without its fold. "
@@ -124,7 +124,7 @@ def model_page(
     warnings: Sequence[str],
 ) -> str:
     """One self-contained HTML page. `source` names the file that was fitted or calibrated on."""
-    learner, limits = model.predictor.learner, model.limits
+    learner, limits = model.spec, model.limits
     settings = {
         "method": f"{learner.method} ({model.predictor.describe()})",
         "quality": learner.quality if learner.method == "auto" else None,
@@ -158,7 +158,7 @@ def model_page(
         tips=tips,
         notes=notes,
         warnings=warnings,
-        columns=columns_table(model.schema.describe()),
+        columns=columns_table(model.encoder.describe()),
         settings={name: value for name, value in settings.items() if value is not None},
         **values,
     )

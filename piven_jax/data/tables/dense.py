@@ -33,6 +33,8 @@ class Dense(NamedTuple):
 
         A category that is missing or unseen has no 1 among its columns.
         """
+        if self.width == features.shape[1] and not (self.levels.any() or np.isnan(features).any()):
+            return features
         dense = np.zeros((len(features), self.width))
         place = 0
         for column in np.flatnonzero(self.levels == 0):

@@ -12,6 +12,7 @@ from piven_jax.data.tables.inference import infer_column, suspected_marker
 from piven_jax.data.tables.numbers import check_numbers
 from piven_jax.data.tables.table import Table, as_table, list_names, made_up
 from piven_jax.errors import UserError
+from piven_jax.rows import Inputs
 
 FORMAT_VERSION = 1
 
@@ -31,6 +32,11 @@ class Encoded(NamedTuple):
     categorical: np.ndarray
     flags: dict[str, np.ndarray]
     notes: tuple[str, ...]
+
+    @property
+    def inputs(self) -> Inputs:
+        """What a learner sees."""
+        return Inputs(self.features, self.categorical)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A fitted `auto` model: how it predicts, and the arrays that it is stored as."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from piven_jax.errors import UserError
 from piven_jax.intervals import Interval
 from piven_jax.learners.auto.blending import Blend
 from piven_jax.learners.auto.boosting import Boosters
-from piven_jax.learners.auto.networks import CANDIDATES, Inputs, Networks
+from piven_jax.learners.auto.networks import CANDIDATES, ScaledColumns, WaveEnsembles
 from piven_jax.learners.auto.targets import TargetScale
 from piven_jax.learners.trees.arrays import Trees
 from piven_jax.learners.trees.bagging import for_trees
@@ -20,7 +20,6 @@ from piven_jax.learners.trees.forests import Forest
 
 FORMAT_VERSION = 1
 PART_NAMES = ("forest", "boosted trees", *CANDIDATES)
-_ROWS_A_CHUNK = 32_768
 
 
 def stack_parts(forest: Interval, boosted: np.ndarray, networks: Interval) -> Interval:
@@ -31,13 +30,18 @@ def stack_parts(forest: Interval, boosted: np.ndarray, networks: Interval) -> In
     )
 
 
+def with_parts(parts: Interval, more: Sequence[Interval]) -> Interval:
+    """[parts, n] with further parts, each [n], at its end."""
+    return Interval(*(np.vstack(arrays) for arrays in zip(parts, *more, strict=True)))
+
+
 class Parts(NamedTuple):
     """The models that are blended, and the target's scale on which the last two learnt."""
 
     forest: Forest
     target_scale: TargetScale
     boosters: Boosters
-    networks: Networks
+    networks: WaveEnsembles
 
     def predict(self, features: np.ndarray, alpha: float) -> list[Interval]:
         """[parts, n] for each fold, in the target's units. The folds share one forest."""
@@ -60,18 +64,11 @@ class AutoModel:
     parts: Parts
     blend: Blend
 
-    @property
-    def weights(self) -> dict[str, float]:
-        """Each part's share of the point."""
-        return dict(zip(PART_NAMES, self.blend.point_weights.tolist(), strict=True))
-
-    def predict(self, features: np.ndarray) -> Interval:
-        """Ordered, uncalibrated intervals for features encoded as in `fit_auto`."""
-        results = []
-        for chunk in np.split(features, range(_ROWS_A_CHUNK, len(features), _ROWS_A_CHUNK)):
-            dense = self.dense.apply(chunk)
-            results.append(self.blend.predict(dense, self.parts.predict(dense, self.blend.alpha)))
-        return Interval(*np.concatenate(results, axis=1))
+    def predict(self, features: np.ndarray, more: Sequence[Interval] = ()) -> Interval:
+        """Ordered, uncalibrated intervals. `more` are those of any further parts of the blend."""
+        dense = self.dense.apply(features)
+        by_fold = self.parts.predict(dense, self.blend.alpha)
+        return self.blend.predict(dense, [with_parts(parts, more) for parts in by_fold])
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Plain arrays for `numpy.savez`."""
@@ -108,7 +105,7 @@ class AutoModel:
             Forest.from_arrays(section("forest")),
             TargetScale(**section("target_scale")),
             Boosters(Trees.from_arrays(section("boosted")), arrays["boosted.first_trees"]),
-            Networks(Inputs(**section("inputs")), section("networks")),
+            WaveEnsembles(ScaledColumns(**section("inputs")), section("networks")),
         )
         blend = Blend(**section("blend"), error_forest=Forest.from_arrays(section("error_forest")))
         return cls(Dense.from_arrays(section("dense")), parts, blend)

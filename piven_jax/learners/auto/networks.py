@@ -85,7 +85,7 @@ def _network(hidden: tuple[int, ...], num_waved: int, num_waves: int) -> WaveNet
     return WaveNetwork(dense, num_waved, num_waves)
 
 
-class Inputs(NamedTuple):
+class ScaledColumns(NamedTuple):
     """The columns that the networks see, the waved ones first, and their scaling."""
 
     columns: np.ndarray
@@ -98,7 +98,7 @@ class Inputs(NamedTuple):
         return scaled / np.sqrt(1 + (scaled / _SQUASH) ** 2)
 
 
-def _fit_inputs(features: np.ndarray, importance: np.ndarray) -> tuple[Inputs, int]:
+def _fit_inputs(features: np.ndarray, importance: np.ndarray) -> tuple[ScaledColumns, int]:
     """The most important columns, and how many of them get waves."""
     columns = np.argsort(-importance, kind="stable")[:_MOST_FEATURES]
     scalers, graded = [], []
@@ -111,7 +111,7 @@ def _fit_inputs(features: np.ndarray, importance: np.ndarray) -> tuple[Inputs, i
     # Dividing a rare category's column by its small deviation would make it shout.
     std = np.where(graded, std, np.maximum(std, np.ptp(features, axis=0)[columns] / 2))
     order = np.argsort(~np.array(graded), kind="stable")
-    return Inputs(columns[order], mean[order], std[order]), int(
+    return ScaledColumns(columns[order], mean[order], std[order]), int(
         np.clip(sum(graded), 1, _MOST_WAVED)
     )
 
@@ -123,10 +123,10 @@ def _mean_intervals(network: WaveNetwork, params: Any, inputs: Array) -> Interva
     return _interval(outputs, {}).map(lambda values: values.mean(axis=2))
 
 
-class Networks(NamedTuple):
+class WaveEnsembles(NamedTuple):
     """Trained networks, whose parameters have the axes [candidates, folds, members, ...]."""
 
-    inputs: Inputs
+    inputs: ScaledColumns
     params: Mapping[str, np.ndarray]
 
     def predict(self, features: np.ndarray) -> Interval:
@@ -151,7 +151,7 @@ def fit_networks(
     epochs: int | None,
     seed: int,
     advance: Callable[[float], object],
-) -> tuple[Networks, Interval]:
+) -> tuple[WaveEnsembles, Interval]:
     """The networks, and each candidate's out-of-fold intervals, of shape [candidates, n].
 
     Args:
@@ -203,6 +203,6 @@ def fit_networks(
     )
     out_of_fold = np.empty((3, shape[0], rows))
     for held in range(len(sizes)):
-        own = Networks(inputs, {name: array[:, [held]] for name, array in by_fold.items()})
+        own = WaveEnsembles(inputs, {name: array[:, [held]] for name, array in by_fold.items()})
         out_of_fold[:, :, folds == held] = np.squeeze(own.predict(features[folds == held]), 2)
-    return Networks(inputs, by_fold), Interval(*out_of_fold)
+    return WaveEnsembles(inputs, by_fold), Interval(*out_of_fold)

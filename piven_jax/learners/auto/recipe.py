@@ -21,6 +21,7 @@ from piven_jax.learners.auto.networks import fit_networks
 from piven_jax.learners.auto.targets import fit_target_scale, natural_limits, tame
 from piven_jax.learners.trees.bagging import for_trees
 from piven_jax.learners.trees.forests import fit_forest
+from piven_jax.order_statistics import check_enough_rows
 from piven_jax.progress import progress_bar
 
 __all__ = ["AutoModel", "calibrated_intervals", "fit_auto", "fit_parts", "num_folds"]
@@ -156,6 +157,6 @@ def calibrated_intervals(
     features: np.ndarray, targets: np.ndarray, queries: np.ndarray, *, alpha: float, **options: Any
 ) -> Interval:
     """Fits, calibrates on the out-of-fold intervals, and predicts the queries."""
-    conformal.check_enough_rows(len(targets), alpha)
+    check_enough_rows(len(targets), alpha)
     model, out_of_fold = fit_auto(features, targets, alpha=alpha, **options)
     return conformal.calibrate(out_of_fold, targets).apply(model.predict(queries), alpha)

@@ -1,0 +1,78 @@
+"""Either forest as a learner. Each tree leaves out some rows or folds, so one forest serves all."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from piven_jax.data.tables.dense import Dense, fit_dense
+from piven_jax.forecasts import Forecast
+from piven_jax.learners.contract import Arrays, Fitted, Job, Predictor, Spec, prefixed, under
+from piven_jax.learners.one_by_one import OneByOne
+from piven_jax.learners.trees.forests import Forest, fit_forest
+from piven_jax.rows import Inputs
+
+
+class ForestPredictor(NamedTuple):
+    """A forest, with the encoding of its features."""
+
+    alpha: float
+    dense: Dense
+    forest: Forest
+
+    def predict(self, inputs: Inputs) -> Forecast:
+        """The uncalibrated forecast."""
+        interval = self.forest.predict(self.dense.apply(inputs.features), self.alpha)
+        return Forecast.from_interval(interval, self.alpha)
+
+    def describe(self) -> str:
+        """How many trees there are."""
+        return f"{len(self.forest.trees.roots):,} trees"
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Arrays that need no pickle."""
+        dense, forest = self.dense.to_arrays(), self.forest.to_arrays()
+        return prefixed("dense", dense) | prefixed("forest", forest)
+
+
+class Forests(OneByOne):
+    """The learners "forest_trees" and "quantile_forest"."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+
+    def defaults(self) -> dict[str, Any]:
+        return {
+            "num_trees": 200,
+            "min_samples_leaf": None,
+            "max_features": 1 / 3,
+            "max_samples": 50_000,  # Keeps the forest under about 350 MB.
+        }
+
+    def num_folds(self, spec: Spec, num_rows: int) -> int:
+        return 20  # They cost nothing, and more of them make the trees differ more.
+
+    def fit_one(self, job: Job, progress: bool) -> Fitted:
+        rows, spec = job.rows, job.spec
+        dense = fit_dense(rows.inputs.features, rows.inputs.categorical)
+        features = dense.apply(rows.inputs.features)
+        forest = fit_forest(
+            features,
+            rows.targets,
+            kind=self.kind,
+            folds=None if rows.independent else rows.folds,
+            seed=spec.seed,
+            progress=progress,
+            **self.settings(spec),
+        )
+        predictor = ForestPredictor(spec.alpha, dense, forest)
+        if not (job.cross or job.judged):
+            return Fitted(predictor)
+        interval = forest.out_of_bag(features, spec.alpha)
+        return Fitted(predictor, Forecast.from_interval(interval, spec.alpha))
+
+    def load(self, spec: Spec, arrays: Arrays) -> Predictor:
+        dense = Dense.from_arrays(under("dense", arrays))
+        return ForestPredictor(spec.alpha, dense, Forest.from_arrays(under("forest", arrays)))
+
+
+make = Forests

@@ -1,0 +1,169 @@
+"""A neural method on tables. Every split, fold and swept value is part of one XLA program."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from piven_jax.data.tables.dense import Dense, fit_dense
+from piven_jax.forecasts import Forecast, average, out_of_fold
+from piven_jax.learners.contract import (
+    Arrays,
+    Fitted,
+    Job,
+    Learner,
+    Options,
+    Predictor,
+    Spec,
+    fold_rows,
+    merged,
+    prefixed,
+    under,
+)
+from piven_jax.neural.ensemble import Ensemble, Recipe, Task, fit_ensembles
+from piven_jax.neural.methods import Method
+from piven_jax.neural.training.resuming import Resume
+from piven_jax.rows import Inputs
+
+_RECIPE_FIELDS = tuple(field.name for field in dataclasses.fields(Recipe))
+_MOST_FOLDS = 100
+
+
+def _padded(features: np.ndarray, width: int) -> np.ndarray:
+    """Splits can differ in their categories, and one program takes one width."""
+    spare = width - features.shape[1]
+    return np.pad(features, ((0, 0), (0, spare))) if spare else features
+
+
+class Ensembles(NamedTuple):
+    """One ensemble, or the mean of an ensemble for each fold left out."""
+
+    spec: Spec
+    dense: Dense
+    ensembles: list[Ensemble]
+
+    def predict(self, inputs: Inputs) -> Forecast:
+        """The uncalibrated forecast."""
+        features = self.dense.apply(inputs.features)
+        return average([self.predict_fold(fold, features) for fold in range(len(self.ensembles))])
+
+    def predict_fold(self, fold: int, features: np.ndarray) -> Forecast:
+        """One ensemble's forecast for dense features."""
+        ensemble = self.ensembles[fold]
+        features = _padded(features, len(ensemble.feature_scaler.mean))
+        interval = ensemble.predict(features, self.spec.options.get("aggregation"))
+        return Forecast.from_interval(interval, self.spec.alpha)
+
+    def describe(self) -> str:
+        """How many networks there are."""
+        lost = sum(len(ensemble.diverged) for ensemble in self.ensembles)
+        kept = len(self.ensembles) * self.ensembles[0].recipe.num_members - lost
+        return f"{kept} network{'s' * (kept > 1)}" + f", without {lost} that diverged" * bool(lost)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Arrays that need no pickle."""
+        arrays = prefixed("dense", self.dense.to_arrays())
+        for fold, ensemble in enumerate(self.ensembles):
+            arrays |= prefixed(f"ensemble{fold}", ensemble.to_arrays())
+        return arrays | {"num_ensembles": np.asarray(len(self.ensembles))}
+
+
+class Networks(Learner):
+    """Ensembles of dense networks with one method's head and loss."""
+
+    def __init__(self, method: Method) -> None:
+        self.method, self.has_bounds = method, method.has_bounds
+
+    def defaults(self) -> dict[str, Any]:
+        recipe = dataclasses.asdict(Recipe(**self.method.recipe))
+        aggregation = self.method.aggregation_name(None)
+        return recipe | {"aggregation": aggregation, "loss": dict(self.method.settings)}
+
+    def tuned(self, method: str, tuned: Options) -> dict[str, Any]:
+        options = merged(tuned.get("default", {}), self.method.recipe, tuned.get(method, {}))
+        loss = {k: v for k, v in options.get("loss", {}).items() if k in self.method.settings}
+        return options | {"loss": loss}
+
+    def takes(self, name: str, value: Any) -> bool:
+        return name != "aggregation" or value in self.method.aggregations
+
+    def settings(self, spec: Spec) -> dict[str, Any]:
+        settings = super().settings(spec)
+        loss = self.method.resolve(spec.alpha, settings["loss"])
+        del loss["alpha"]
+        aggregation = self.method.aggregation_name(settings["aggregation"])
+        recipe = Recipe(**{name: settings[name] for name in _RECIPE_FIELDS})
+        return dataclasses.asdict(recipe) | {"aggregation": aggregation, "loss": loss}
+
+    def fit(
+        self, jobs: Sequence[Job], *, progress: bool = False, resume: Resume | None = None
+    ) -> list[Fitted]:
+        programs: dict[tuple[Recipe, int], list[int]] = {}
+        for number, job in enumerate(jobs):
+            settings = self.settings(job.spec)
+            recipe = Recipe(**{name: settings[name] for name in _RECIPE_FIELDS})
+            programs.setdefault((recipe, job.spec.seed), []).append(number)
+        fitted: dict[int, Fitted] = {}
+        for place, ((recipe, seed), numbers) in enumerate(programs.items()):
+            own = resume
+            if resume is not None and len(programs) > 1:
+                own = resume._replace(folder=resume.folder / f"program-{place}", keep_end=True)
+            how = {"recipe": recipe, "seed": seed, "progress": progress, "resume": own}
+            results = self._fit_together([jobs[number] for number in numbers], **how)
+            fitted |= zip(numbers, results, strict=True)
+        return [fitted[number] for number in range(len(jobs))]
+
+    def _fit_together(self, jobs: Sequence[Job], **how: Any) -> list[Fitted]:
+        tables = list(dict.fromkeys(job.rows for job in jobs))
+        dense = {rows: fit_dense(rows.inputs.features, rows.inputs.categorical) for rows in tables}
+        width = max(encoding.width for encoding in dense.values())
+        each = [_padded(dense[rows].apply(rows.inputs.features), width) for rows in tables]
+        features = each[0] if len(each) == 1 else np.concatenate(each)
+        starts = dict(zip(tables, np.cumsum([0, *map(len, tables)]), strict=False))
+        tasks = [
+            [
+                Task(
+                    starts[job.rows] + rows,
+                    job.split * _MOST_FOLDS + fold if job.cross else job.split,
+                    {"alpha": job.spec.alpha, **job.spec.options.get("loss", {})},
+                )
+                for fold, rows in enumerate(fold_rows(job))
+            ]
+            for job in jobs
+        ]
+        targets = np.concatenate([rows.targets for rows in tables])
+        flat = [task for own in tasks for task in own]
+        trained = iter(fit_ensembles(features, targets, flat, method=self.method, **how))
+        return [
+            _fitted(
+                job,
+                Ensembles(job.spec, dense[job.rows], [next(trained) for _ in own]),
+                features[starts[job.rows] :][: len(job.rows)],
+            )
+            for job, own in zip(jobs, tasks, strict=True)
+        ]
+
+    def load(self, spec: Spec, arrays: Arrays) -> Predictor:
+        ensembles = [
+            Ensemble.from_arrays(under(f"ensemble{fold}", arrays), self.method)
+            for fold in range(int(arrays["num_ensembles"]))
+        ]
+        return Ensembles(spec, Dense.from_arrays(under("dense", arrays)), ensembles)
+
+
+def _fitted(job: Job, predictor: Ensembles, features: np.ndarray) -> Fitted:
+    ensembles, folds, held_out = predictor.ensembles, job.rows.folds, None
+    if job.cross:
+        each = [predictor.predict_fold(k, features[folds == k]) for k in range(len(ensembles))]
+        held_out = out_of_fold(each, folds)
+    history = {
+        name: np.mean([ensemble.history[name] for ensemble in ensembles], axis=0)
+        for name in ensembles[0].history
+    }
+    diverged = tuple(
+        fold * ensemble.recipe.num_members + member
+        for fold, ensemble in enumerate(ensembles)
+        for member in ensemble.diverged
+    )
+    return Fitted(predictor, held_out, history, diverged)

@@ -1,0 +1,121 @@
+"""Learners that gain nothing from fitting several jobs at once, such as a user's own."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from piven_jax.data.tables.dense import Dense, fit_dense
+from piven_jax.forecasts import Forecast, average, out_of_fold
+from piven_jax.intervals import Interval
+from piven_jax.learners.contract import (
+    Arrays,
+    Fitted,
+    Job,
+    Learner,
+    Options,
+    Predictor,
+    Spec,
+    fold_rows,
+    prefixed,
+    under,
+)
+from piven_jax.progress import progress_bar
+from piven_jax.rows import Inputs
+
+
+class OneByOne(Learner):
+    """A learner that fits its jobs in turn."""
+
+    @abc.abstractmethod
+    def fit_one(self, job: Job, progress: bool) -> Fitted:
+        """Fits one job."""
+
+    def fit(
+        self, jobs: Sequence[Job], *, progress: bool = False, resume: Any = None
+    ) -> list[Fitted]:
+        fitted = []
+        with progress_bar(len(jobs), "Fitting", progress and len(jobs) > 1) as bar:
+            for job in jobs:
+                fitted.append(self.fit_one(job, progress and len(jobs) == 1))
+                bar.update()
+        return fitted
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ArrayLearner(OneByOne):
+    """A learner of your own, from two functions on arrays.
+
+    Features are finite numbers of shape [n, d]: gaps are filled and categories are one-hot.
+    `settings` below is a dict of the options, "alpha" and "seed". For cross calibration one model
+    is trained for each fold left out, and their forecasts are averaged.
+
+    Attributes:
+      train: (features, targets, weights, settings) -> a dict of arrays, which is what is stored.
+      predict: (those arrays, features, settings) -> a `Forecast`, or an `Interval` at alpha.
+      options: its settings and their defaults. Each can be overridden and swept.
+    """
+
+    train: Callable[[np.ndarray, np.ndarray, np.ndarray, Options], Arrays]
+    predict: Callable[[Arrays, np.ndarray, Options], Forecast | Interval]
+    options: Options = dataclasses.field(default_factory=dict)
+
+    def defaults(self) -> dict[str, Any]:
+        return dict(self.options)
+
+    def fit_one(self, job: Job, progress: bool) -> Fitted:
+        rows, settings = job.rows, self._with_common(job.spec)
+        dense = fit_dense(rows.inputs.features, rows.inputs.categorical)
+        features = dense.apply(rows.inputs.features)
+        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+        models = [
+            self.train(features[some], rows.targets[some], weights[some], settings)
+            for some in fold_rows(job)
+        ]
+        predictor = ArrayModels(self, settings, dense, models)
+        if not job.cross:
+            return Fitted(predictor)
+        each = [predictor.forecast(m, features[rows.folds == k]) for k, m in enumerate(models)]
+        return Fitted(predictor, out_of_fold(each, rows.folds))
+
+    def load(self, spec: Spec, arrays: Arrays) -> Predictor:
+        models = [under(f"model{fold}", arrays) for fold in range(int(arrays["num_models"]))]
+        dense = Dense.from_arrays(under("dense", arrays))
+        return ArrayModels(self, self._with_common(spec), dense, list(models))
+
+    def _with_common(self, spec: Spec) -> dict[str, Any]:
+        return self.settings(spec) | {"alpha": spec.alpha, "seed": spec.seed}
+
+
+class ArrayModels(NamedTuple):
+    """What an `ArrayLearner` trained: one model, or one for each fold."""
+
+    learner: ArrayLearner
+    settings: Options
+    dense: Dense
+    models: list[Arrays]
+
+    def predict(self, inputs: Inputs) -> Forecast:
+        """The mean of the models' forecasts."""
+        features = self.dense.apply(inputs.features)
+        return average([self.forecast(model, features) for model in self.models])
+
+    def forecast(self, model: Arrays, features: np.ndarray) -> Forecast:
+        """One model's forecast for dense features."""
+        answer = self.learner.predict(model, features, self.settings)
+        if isinstance(answer, Forecast):
+            return answer
+        return Forecast.from_interval(answer, self.settings["alpha"])
+
+    def describe(self) -> str:
+        """How many models there are."""
+        return f"{len(self.models)} model{'s' * (len(self.models) > 1)}"
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Arrays that need no pickle."""
+        arrays = prefixed("dense", self.dense.to_arrays())
+        for fold, model in enumerate(self.models):
+            arrays |= prefixed(f"model{fold}", model)
+        return arrays | {"num_models": np.asarray(len(self.models))}

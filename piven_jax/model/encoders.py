@@ -1,0 +1,52 @@
+"""What turns a user's rows into a learner's inputs."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from piven_jax.data.tables.schema import Encoded, Schema
+from piven_jax.data.tables.table import Table, as_table
+
+
+class Encoder(Protocol):
+    """Fitted on the training rows alone. A table's is its `Schema`."""
+
+    def align(self, data: Any) -> Table:
+        """New rows under the training table's names."""
+
+    def encode(self, data: Any) -> Encoded:
+        """The inputs of aligned rows, with flags and notes."""
+
+    def describe(self) -> dict[str, str]:
+        """Each column's treatment in words."""
+
+    def to_json(self) -> dict[str, Any]:
+        """What a model folder stores. Its "kind", by default "table", is a key of `ENCODERS`."""
+
+
+class PlainNumbers(NamedTuple):
+    """A benchmark's features, which are all numbers and are learned exactly as they stand."""
+
+    def align(self, data: Any) -> Table:
+        """The rows as a table."""
+        return as_table(data)
+
+    def encode(self, data: Any) -> Encoded:
+        """The rows themselves."""
+        features = np.ascontiguousarray(as_table(data).frame)
+        return Encoded(features, np.zeros(features.shape[1], bool), {}, ())
+
+    def describe(self) -> dict[str, str]:
+        """Nothing is decided about any column."""
+        return {}
+
+    def to_json(self) -> dict[str, Any]:
+        """Its kind alone."""
+        return {"kind": "numbers"}
+
+
+ENCODERS: dict[str, Callable[[Mapping[str, Any]], Encoder]] = {
+    "table": Schema.from_json,
+    "numbers": lambda stored: PlainNumbers(),
+}

@@ -1,0 +1,56 @@
+"""tests/ridge.py, with no other edit, wherever a learner goes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from small_models import cheap, coverage
+
+from piven_jax import PivenRegressor, UserError
+from piven_jax.commands import fit, predict
+from piven_jax.configs.fit import get_config
+from piven_jax.learners.registry import resolve_config
+from piven_jax.model.fitting import Plan
+from piven_jax.model.roles import Roles
+
+NAME = "ridge:RIDGE"
+
+
+def linear(rows, seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(rows, 12))).add_prefix("x")
+    return X, X.sum(axis="columns") + 0.1 * rng.normal(size=rows)
+
+
+def test_it_is_fitted_as_written():
+    (X, y), (new, _) = linear(200, 0), linear(20, 1)
+    ours = PivenRegressor(NAME, calibration="none", options={"penalty": 30.0}).fit(X, y)
+    theirs = make_pipeline(StandardScaler(), Ridge(30.0)).fit(X, y)
+    np.testing.assert_allclose(ours.predict(new), theirs.predict(new), atol=1e-6)
+
+
+def test_it_runs_in_fit_and_loads_only_when_trusted(tmp_path):
+    for name, (X, y) in {"train": linear(400, 0), "new": linear(2000, 1)}.items():
+        X.assign(y=y).to_csv(tmp_path / f"{name}.csv", index=False)
+    (spec,) = resolve_config(get_config().to_dict() | {"method": NAME})
+    fit.run(tmp_path / "train.csv", tmp_path / "model", Plan(spec, Roles("y")))
+    paths = tmp_path / "model", tmp_path / "new.csv", tmp_path / "out.csv"
+    with pytest.raises(UserError, match="would import and run"):
+        predict.run(*paths)
+    interval = predict.run(*paths, alpha=0.2, trust_method=NAME).interval
+    assert coverage(interval, y) == pytest.approx(0.8, abs=0.05)
+    assert interval.width.mean() == pytest.approx(2 * 1.28 * 0.1, rel=0.15)
+
+
+def test_it_is_a_part_of_auto(tmp_path):
+    (X, y), (new, truth) = linear(200, 0), linear(500, 1)
+    estimator = cheap("auto", {"parts": [NAME]}).fit(X, y)
+    assert NAME in estimator.model_.predictor.describe()
+    assert np.abs(estimator.predict(new) - truth).mean() < 0.15
+    estimator.save(tmp_path / "model")
+    with pytest.raises(UserError, match=NAME):
+        PivenRegressor.load(tmp_path / "model")
+    loaded = PivenRegressor.load(tmp_path / "model", trust_method=NAME)
+    np.testing.assert_array_equal(loaded.predict_interval(new), estimator.predict_interval(new))
