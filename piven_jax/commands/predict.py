@@ -4,11 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pyarrow import ArrowInvalid, parquet
 
 from piven_jax.data.tables.cells import quote
 from piven_jax.data.tables.options import ReadOptions
-from piven_jax.data.tables.reading import PARQUET_SUFFIXES, read_table
+from piven_jax.data.tables.reading import read_table
 from piven_jax.data.tables.table import Table
 from piven_jax.data.tables.writing import check_output, write_table
 from piven_jax.errors import UserError
@@ -20,15 +19,10 @@ _LISTED_FLAGS = 8
 
 
 def _holds_predictions(path: Path) -> bool:
-    if path.suffix.lower() in PARQUET_SUFFIXES:
-        try:
-            names = parquet.read_schema(path).names
-        except ArrowInvalid:
-            return False
-    else:
-        with path.open(encoding="utf-8", errors="replace") as file:
-            names = file.readline(2**20).strip().replace('"', "").replace("\t", ",").split(",")
-    return names[-len(_OWN_COLUMNS) :] == _OWN_COLUMNS
+    try:
+        return read_table(path).names[-len(_OWN_COLUMNS) :] == _OWN_COLUMNS
+    except UserError:
+        return False
 
 
 def check_out(out: Path, data: Path, overwrite: bool) -> None:
