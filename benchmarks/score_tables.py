@@ -57,7 +57,9 @@ def load_table(name: str) -> tuple[pd.DataFrame, np.ndarray]:
     file, separator, target, dropped = _FILES[name]
     path = download.find(file)
     if path is None:
-        raise UserError(f"Put the {name} table at {download.expected_at(file)}; see docs/data.md.")
+        raise UserError(
+            f"Put the {name} table at {download.expected_at(file)}; see docs/reference/datasets.md."
+        )
     dates = ["dteday"] if name.startswith("bike") else False
     frame = pd.read_csv(path, sep=separator, parse_dates=dates)
     return frame.drop(columns=[target, *dropped]), frame[target].to_numpy(np.float64)

@@ -1,4 +1,4 @@
-"""Times the trainer beside plain JAX and PyTorch, and prints the tables of docs/performance.md.
+"""Times the trainer beside plain JAX and PyTorch, and prints the tables of docs/results/speed.md.
 
     python benchmarks/speed.py --torch=OTHER_ENVIRONMENT/bin/python
     python benchmarks/speed.py loop concrete 100      # only the cases with all of these words

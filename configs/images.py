@@ -3,7 +3,7 @@
     piven images --config=images:hc18 --workdir=runs/hc18
 
 `images:imdb` and `images:bone_age` have the paper's settings, and want a GPU. `images:folder` takes
-your own images. docs/images.md has every field, and HC18's duration and scores.
+your own images. docs/reference/images.md has every field, and HC18's duration and scores.
 """
 
 from typing import Any

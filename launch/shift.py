@@ -2,7 +2,7 @@
 
   piven shift --workdir=runs/shift                                 # New York, 2013; no network
   piven shift --config.drop=Month,DayofMonth --workdir=runs/no-date
-  piven shift --config=shift:flights2008 --workdir=runs/2008       # the paper's; see docs/data.md
+  piven shift --config=shift:flights2008 --workdir=runs/2008       # the paper's; needs its files
 
 Fields: method, baselines (the methods beside it), alpha, seed, num_members, num_splits (repeats),
 full (20 repeats in place of 3), train_rows, window_rows, window_starts, drop (features),

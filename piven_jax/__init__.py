@@ -1,7 +1,7 @@
 """Prediction intervals for regression, in JAX.
 
-The public names are listed in `docs/api.md`. They load on first use, so importing the package
-imports no library and starts no backend.
+The public names are listed in `docs/reference/api.md`. They load on first use, so importing
+the package imports no library and starts no backend.
 """
 
 import importlib

@@ -36,7 +36,7 @@ def pytest_configure():
 @pytest.fixture(scope="session")
 def data_dir():
     if not os.environ.get("PIVEN_DATA_DIR"):
-        pytest.skip("needs the real datasets: set PIVEN_DATA_DIR (see docs/data.md)")
+        pytest.skip("needs the real datasets: set PIVEN_DATA_DIR (see docs/reference/datasets.md)")
     return Path(os.environ["PIVEN_DATA_DIR"])
 
 

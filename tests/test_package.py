@@ -17,7 +17,7 @@ import piven_jax
 
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def run_example(page, containing):
@@ -49,12 +49,12 @@ def test_the_readme_fits_a_table():
 
 
 def test_the_api_page_sweeps_alpha():
-    widths = run_example("docs/api.md", "fit_ensembles")["widths"]
+    widths = run_example("docs/reference/api.md", "fit_ensembles")["widths"]
     assert widths[0] > widths[1] > 0
 
 
 def test_the_api_page_lists_the_public_names():
-    public = (ROOT / "docs/api.md").read_text().split("## Environment")[0]
+    public = (ROOT / "docs/reference/api.md").read_text().split("## Environment")[0]
     cells = " ".join(re.findall(r"^\| (.*?) \|", public, re.MULTILINE))
     names = re.findall(r"`([\w.]+)", cells)
     for name in names:
@@ -62,7 +62,7 @@ def test_the_api_page_lists_the_public_names():
     assert {name.split(".")[0] for name in names} == set(piven_jax.__all__)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
         file, _, anchor = link.partition("#")

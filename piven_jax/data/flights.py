@@ -81,6 +81,6 @@ def _brought(*paths: str) -> Path:
         return found
     raise UserError(
         f"{paths[0]} is missing, and has no address to download it from.\n"
-        f"Get it from the ASA Data Expo 2009 (see docs/data.md) and save it as "
+        f"Get it from the ASA Data Expo 2009 (see docs/reference/datasets.md) and save it as "
         f"{expected_at(paths[0])}"
     )

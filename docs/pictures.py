@@ -1,0 +1,109 @@
+"""Redraws the guide's pictures from its own examples. Pictures of pages need Chromium.
+
+  python docs/pictures.py                # all of them
+  python docs/pictures.py coverage       # one page's
+
+Each function is named after its page. It runs in the folder that the examples filled, and is given
+their variables and the path to draw at.
+"""
+
+import contextlib
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from piven_jax import PivenRegressor, metrics, use_all_cores
+from piven_jax.reports import plots
+
+GUIDE = Path(__file__).resolve().parent / "guide"
+PICTURES = {}
+
+
+def picture(draw):
+    PICTURES[draw.__name__.replace("_", "-")] = draw
+    return draw
+
+
+def screenshot(page, path, height):
+    flags = ["--headless", "--no-sandbox", "--hide-scrollbars", f"--window-size=1100,{height}"]
+    command = ["chromium", *flags, f"--screenshot={path}", Path(page).resolve().as_uri()]
+    subprocess.run(command, check=True, capture_output=True)
+
+
+@picture
+def intervals(names, path):
+    """The README's: a curve whose noise is skewed upwards and grows to the right."""
+    rng = np.random.default_rng(0)
+
+    def simulate(rows):
+        x = rng.uniform(0, 10, rows)
+        spread = 0.12 + 0.012 * x**2
+        return x[:, None], np.sin(x) + 0.3 * x + spread * (rng.gamma(2, 0.7, rows) - 1.4)
+
+    model = PivenRegressor().fit(*simulate(3000))
+    (X, y), grid = simulate(5000), np.linspace(0, 10, 120)
+    with plots.figure(path, (7.4, 3.3)) as drawing:
+        axes = drawing.subplots()
+        for alpha, opacity in [(0.05, 0.16), (0.5, 0.34)]:
+            held = metrics.picp(model.predict_interval(X, alpha), y)
+            label = f"{1 - alpha:.0%} interval: holds {held:.1%} of new rows"
+            band = model.predict_interval(grid[:, None], alpha)
+            axes.fill_between(
+                grid, band.lower, band.upper, color=plots.BLUE, alpha=opacity, lw=0, label=label
+            )
+        axes.plot(grid, band.point, color=plots.BLUE, lw=1.6, label="point")
+        label = "600 of those 5,000 simulated rows"
+        axes.plot(X[:600, 0], y[:600], ".", color="#222222", ms=2.2, label=label)
+        axes.set(xlabel="feature", ylabel="target", xlim=(0, 10))
+        axes.legend(loc="upper left")
+
+
+@picture
+def first_model(names, path):
+    screenshot("model/report.html", path, 1000)
+
+
+@picture
+def coverage(names, path):
+    X, y = names["X"][4000:], names["y"][4000:].to_numpy()
+    with plots.figure(path, (6, 2.4)) as drawing:
+        axes = drawing.subplots()
+        for shift, name, label in [(-0.2, "pooled", "without group"), (0.2, "grouped", "with it")]:
+            hits = metrics.captured(names[name].predict_interval(X), y)
+            shares = [100 * hits[X.machine == kind].mean() for kind in ("new", "old")]
+            bars = axes.barh(np.arange(2) + shift, shares, 0.36, label=label)
+            axes.bar_label(bars, fmt="%.0f%%", label_type="center", color="white")
+        axes.axvline(90, color=plots.GREY, ls="--", lw=1, label="asked for")
+        axes.set_yticks([0, 1], ["new machines", "old machines"])
+        axes.set(xlabel="coverage of fresh rows, %", xlim=(0, 100), ylim=(1.5, -0.5))
+        plots.legend(drawing)
+
+
+@picture
+def experiments(names, path):
+    shutil.copy("runs/first/diabetes/piven/intervals.png", path)
+
+
+@picture
+def own_method(names, path):
+    shutil.copy("runs/point-weight/fits_sine.png", path)
+
+
+def main():
+    sys.path.insert(0, str(GUIDE.parents[1] / "tests"))
+    from examples import run_page
+
+    use_all_cores()
+    for name in sys.argv[1:] or PICTURES:
+        page = GUIDE / f"{name}.md"
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            names = run_page(page) if page.exists() else {}
+            PICTURES[name](names, GUIDE / "pictures" / f"{name}.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""Every page of the guide runs. A function `check_PAGE` holds it to what its text says."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from examples import blocks, run_page
+
+from piven_jax import metrics
+
+GUIDE = Path(__file__).parents[1] / "docs" / "guide"
+PAGES = sorted(page for page in GUIDE.glob("*.md") if page.stem != "README")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_page(page)
+    if check := globals().get(f"check_{page.stem.replace('-', '_')}"):
+        check(names)
+
+
+def test_every_page_and_picture_can_be_reached():
+    for folder in ("guide", "reference", "results"):
+        index = GUIDE.parent / folder / "README.md"
+        listed = set(re.findall(r"\]\(([\w-]+\.md)", index.read_text("utf-8")))
+        assert listed | {index.name} == {page.name for page in index.parent.glob("*.md")}
+    text = "".join(page.read_text("utf-8") for page in [*PAGES, GUIDE.parents[1] / "README.md"])
+    assert all(f"pictures/{png.name})" in text for png in (GUIDE / "pictures").iterdir())
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text("utf-8"))
+
+
+def check_coverage(names):
+    X, y = names["X"][4000:], names["y"][4000:].to_numpy()
+    old = (X.machine == "old").to_numpy()
+    assert metrics.picp(names["pooled"].predict_interval(X), y, old) < 0.6
+    assert metrics.picp(names["grouped"].predict_interval(X), y, old) > 0.83
+    assert metrics.picp(names["widened"], names["y"][2000:].to_numpy()) == pytest.approx(0.9, 0.03)
+
+
+def check_experiments(names):
+    page = Path("report.html").read_text("utf-8")
+    assert "Paired differences from PIVEN" in page
+    assert "| diabetes | DE | 5 |" in page
+
+
+def check_first_model(names):
+    rows, price = pd.read_csv("predictions.csv"), names["new"].price
+    assert 0.91 < price.between(rows.lower, rows.upper).mean() < 0.99
+    assert 0.72 < price.between(names["lower"], names["upper"]).mean() < 0.88
+    assert np.corrcoef(rows.upper - rows.lower, names["new"].area)[0, 1] > 0.5
+
+
+def check_own_method(names):
+    [(_, code), _] = blocks(GUIDE / "own-method.md")
+    assert len([line for line in code.splitlines()[1:] if line]) <= 20
+    rows = pd.read_csv("runs/winkler/diabetes/winkler.METHOD/predictions.csv")
+    assert rows.point.between(rows.lower, rows.upper).all()
+    assert rows.target.between(rows.lower, rows.upper).mean() > 0.8
+    assert np.std(rows.point - rows.target) < 0.85 * rows.target.std()
+    swept = read_json("runs/point-weight/results.json")["runs"]
+    assert [run["value"] for run in swept] == [0.1, 1, 10]
+    errors = [run["summary"]["rmse_to_mean"]["mean"] for run in swept]
+    assert errors[-1] < min(0.15, errors[0] / 2)
+    page = Path("report.html").read_text("utf-8")
+    assert "Sweep of point_weight" in page
+    assert "| diabetes | winkler:METHOD | 5 |" in page
+
+
+def check_scoring(names):
+    scores = read_json("scores.json")
+    assert scores["overall"]["coverage"] == pytest.approx(0.9, abs=0.015)
+    assert [part["group"] for part in scores["by_group"] if part["short"]] == ["airport"]
