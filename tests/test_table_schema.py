@@ -1,6 +1,7 @@
 """How columns are treated, encoded and flagged."""
 
 import json
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -69,8 +70,7 @@ def test_it_says_how_each_column_is_treated(schema):
         "sold": "date from 2023-01-02 to 2024-02-02, learned as trend, weekday, time of year",
         "area": "number from 50 to 198.5",
         "rooms": "number from 0 to 4; 1 gap",
-        "town": "category with 3 levels ('birch', 'na', '7') and 2 rare, pooled; "
-        "a gap counts as 'na'",
+        "town": "category with 5 levels ('birch', 'na', '7', 'elm', ...); a gap counts as 'na'",
         "grade": "category with 3 levels ('0', '1', '2')",
         "garden": "category with 2 levels ('false', 'true')",
         "country": "not learned: constant",
@@ -90,7 +90,7 @@ def test_the_matrix_holds_numbers_codes_and_cycles(schema):
     angle = 2 * np.pi * (frame["sold"].dt.day_of_year - 1) / 365
     np.testing.assert_allclose(features["sold (year sine)"], np.sin(angle), atol=0.02)
     np.testing.assert_array_equal(features["rooms"][:3], [np.nan, 1, 2])
-    np.testing.assert_array_equal(features["town"], [0] * 50 + [1] * 30 + [2] * 18 + [3, 3])
+    np.testing.assert_array_equal(features["town"], [0] * 50 + [1] * 30 + [2] * 18 + [3, 4])
     assert (encoded.flags, encoded.notes) == ({}, ())
     pd.testing.assert_frame_equal(frame, houses())
 
@@ -222,11 +222,82 @@ def test_doubtful_columns_are_warned_of(values, warning):
     assert warning in found
 
 
-def test_levels_beyond_the_limit_are_pooled():
-    frame = pd.DataFrame({"x": [f"level {i}" for i in range(150)] * 6})
+def test_every_level_has_a_code_and_the_dense_form_pools_the_rare_ones():
+    counts = np.concatenate([np.arange(155, 5, -1), [4, 2, 1]])
+    codes = np.repeat(np.arange(153), counts)
+    frame = pd.DataFrame({"x": [f"level {900 - code}" for code in codes]})
     schema = fit_schema(frame)
-    assert "99 levels" in schema.describe()["x"]
-    assert np.bincount(schema.encode(frame).features[:, 0].astype(int))[99] == 51 * 6
+    features = schema.encode(frame).features
+    np.testing.assert_array_equal(features[:, 0], codes)
+    dense = fit_dense(features, schema.categorical)
+    assert dense.apply(features).sum(axis=0).tolist() == [*counts[:99], counts[99:].sum()]
+    assert dense.pool(np.array([[3], [152], [np.nan]])).tolist() == [[3], [99], [99]]
+    few = np.array([[0.0]] * 95 + [[1]] * 5 + [[2]] * 4 + [[3]])
+    assert fit_dense(few, [True]).apply(few).sum(axis=0).tolist() == [95, 5, 5]
+
+
+def listings():
+    rows = np.arange(400)
+    looks, homes = ["Sunny", "Quiet", "Large", "Old", "Tiny"], ["flat", "house", "loft"]
+    return pd.DataFrame(
+        {
+            "title": [f"{looks[row % 5]}  {homes[row % 3]}, no. {row}" for row in rows],
+            "street": [f"{looks[row % 5]} road {row % 125}" for row in rows],
+            "agent": [f"a{min(row, 300) % 280}" for row in rows],
+            "size": [f"{400 + 7 * row:,} sq. ft." for row in rows],
+            "floor": rows % 7,
+        }
+    )
+
+
+def test_text_is_folded_and_a_category_of_many_names_is_text_too():
+    schema = fit_schema(listings())
+    assert (schema.text_names, schema.feature_names[0]) == (["title", "street"], "street")
+    rows = listings()[:4].assign(title=["Sunny  FLAT", None, "N/A", "a b" * 900], street="New Road")
+    encoded = schema.encode(rows)
+    assert encoded.texts.tolist() == [
+        [text, "new road"] for text in ("sunny flat", "", "", ("a b" * 900)[:1000])
+    ]
+    assert flags_of(schema, rows)[1] == "new_gap:title;unseen_category:street"
+    without = fit_schema(listings(), allow_text=False)
+    assert (without.text_names, list(without.unused)) == ([], ["title"])
+    with pytest.raises(UserError, match="does not learn from text"):
+        fit_schema(listings(), text=["title"], allow_text=False)
+
+
+def test_new_rows_may_lack_what_looks_like_an_id_or_free_text():
+    schema = fit_schema(listings())
+    encoded = schema.encode(listings()[["street", "floor"]][:2])
+    assert encoded.absent == ("title", "agent", "size")
+    for name, warning in zip(encoded.absent, encoded.warnings, strict=True):
+        assert f"lacks the column {name!r}" in warning
+    assert encoded.texts.tolist() == [[None, "sunny road 0"], [None, "quiet road 1"]]
+    assert np.isnan(encoded.features).tolist() == [[False, True, True, False]] * 2
+    assert list(encoded.flags) == ["unseen_category:agent", "new_gap:size"]
+    with pytest.raises(UserError, match="lacks the column 'floor'"):
+        schema.encode(listings().drop(columns="floor"))
+
+
+@pytest.mark.parametrize(
+    ("spell", "expected"),
+    [
+        (lambda i: f"{['red', 'blue', 'green'][i % 3]} chair {i}", "free text"),
+        (lambda i: f"{i} {['Elm', 'Oak', 'Ash'][i % 3]} {chr(65 + i % 20)} St", "free text"),
+        (lambda i: "红蓝绿"[i % 3] + "色的椅子" + chr(0x4E00 + i), "free text"),
+        (lambda i: str(uuid.uuid5(uuid.NAMESPACE_OID, str(i))), "not learned: an id"),
+        (lambda i: f"{['ORD', 'RET'][i % 2]}-2024-{i:05}", "not learned: an id"),
+        (lambda i: f"Order {i}", "not learned: an id"),
+        (lambda i: f"scans/img_{i}.png", "not learned: an id"),
+        (lambda i: f"c{i % 190}", "not learned: an id"),
+        (lambda i: f"c{i % 150}", "category with 150 levels"),
+    ],
+)
+def test_text_is_told_from_ids(spell, expected):
+    frame = pd.DataFrame({"x": list(map(spell, range(200))), "other": np.sin(range(200))})
+    schema = fit_schema(frame)
+    assert schema.describe()["x"].startswith(expected)
+    assert not schema.warnings
+    assert fit_schema(frame, text=["x"]).text_names == ["x"]
 
 
 def test_mismatched_rows_get_short_errors(schema):
@@ -277,10 +348,18 @@ def test_a_stored_schema_still_loads():
     rows = pd.DataFrame({"day": ["06/01/2024"], "at": ["6:00"], "town": ["elm"], "kg": ["-1"]})
     features = Schema.from_json(stored).encode(rows).features
     np.testing.assert_array_equal(features, [[19728, 1, 6, 1, 0, 2, np.nan]])
-    with pytest.raises(UserError, match="format 2"):
-        Schema.from_json(stored | {"format_version": 2})
+    with pytest.raises(UserError, match="format 3"):
+        Schema.from_json(stored | {"format_version": 3})
     with pytest.raises(UserError, match="damaged"):
         Schema.from_json(stored | {"columns": [{"kind": "number"}]})
+
+
+def test_a_stored_schema_of_format_2_still_loads():
+    stored = json.loads((FIXTURES / "schema_v2.json").read_text(encoding="utf-8"))
+    row = {"at": "2024-01-02T23:00Z", "title": "Old Loft", "road": "Elm Road", "area": "tbc"}
+    encoded = Schema.from_json(stored).encode([row | {"took": "1h 30m"}])
+    np.testing.assert_array_equal(encoded.features, [[19725, 1, np.nan, 5400]])
+    assert encoded.texts.tolist() == [["old loft", "elm road"]]
 
 
 @given(
@@ -303,13 +382,15 @@ def test_a_schema_survives_json_and_flags_no_training_row(rows):
 
 
 def test_the_dense_form_fills_and_spreads(monkeypatch):
-    train = np.array([[1, 0, 5], [2, 2, np.nan], [9, 1, 7]])
+    train = np.array([[1, 0, 5], [2, 2, np.nan], [9, 1, 7]] * 2)
     categorical = np.array([False, True, False])
     dense = Dense.from_arrays(fit_dense(train, categorical).to_arrays())
     new = np.array([[np.nan, 2, np.nan], [4, np.nan, 8], [4, 3, 8]])
     assert dense.apply(new).tolist() == [[2, 6, 0, 0, 1, 1], *[[4, 8, 0, 0, 0, 0]] * 2]
-    monkeypatch.setattr(dense_form, "MAX_DENSE_CELLS", 17)
-    with pytest.raises(UserError, match="3 rows have 6 columns"):
+    format_1 = {name: dense.to_arrays()[name] for name in ("levels", "medians", "had_gaps")}
+    np.testing.assert_array_equal(Dense.from_arrays(format_1).apply(new), dense.apply(new))
+    monkeypatch.setattr(dense_form, "MAX_DENSE_CELLS", 35)
+    with pytest.raises(UserError, match="6 rows have 6 columns"):
         fit_dense(train, categorical)
 
 
@@ -347,7 +428,7 @@ def test_columns_that_give_the_target_away():
         ("student-por.csv", "G3", {}, (649, 32), 11.906, []),
         ("AirQualityUCI.csv", "CO(GT)", {"missing": ["-200"]}, (7674, 19), 2.15275, []),
         ("AirQualityUCI.xlsx", "CO(GT)", {"missing": ["-200"]}, (7674, 19), 2.15275, []),
-        ("auto-mpg.data", "column_1", {"header": False}, (398, 7), 23.5146, ["column_9"]),
+        ("auto-mpg.data", "column_1", {"header": False}, (398, 8), 23.5146, []),
         ("abalone.csv", "column_9", {"header": False}, (4177, 8), 9.93368, []),
     ],
 )

@@ -58,7 +58,7 @@ def test_grades_are_not_negative_numbers(cells):
 @pytest.mark.parametrize("spelling", ["{}+", "{}*", "≈{}", "\uff11\uff0e{}"])
 def test_amounts_that_cannot_be_read_are_not_dropped_without_a_warning(spelling):
     [warning] = schema_of([spelling.format(amount) for amount in range(100, 160)]).warnings
-    assert "is not a number like the others" in warning
+    assert "cannot be read as a number, so the column is not learned" in warning
 
 
 @pytest.mark.parametrize("cells", [["AA", "Aa", "aa"], ["AA", "Aa", "B"]])

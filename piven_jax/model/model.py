@@ -139,7 +139,8 @@ class Model:
         table = self.encoder.align(data)
         encoded = self.encoder.encode(table)
         forecast = self.calibrated(table, self.uncalibrated(table, encoded.inputs))
-        interval, flags, notes = self.bounds(forecast, alpha), encoded.flags, encoded.notes
+        interval, flags = self.bounds(forecast, alpha), encoded.flags
+        notes = encoded.notes + encoded.warnings
         if forecast.groups is not None:
             falls_back = np.array([ruler.falls_back(alpha) for ruler in forecast.rulers])
             flags["group_fallback"] = falls_back[forecast.groups]

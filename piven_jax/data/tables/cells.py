@@ -20,8 +20,12 @@ GAP_WORDS = frozenset(
     {"na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "?", ".", "-", "--"}
     | {"–", "—", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
+FEW_SLIPS = 3  # Odd spellings in a column that the user can be asked to name one by one.
 # Three digits after a comma may be thousands, so those are left as they are.
 _WHOLE_NUMBER = re.compile(r"(-?)0*([0-9]+)(?:\.0*|,0?0?)?")
+# Some spreadsheets trim blanks before they look, and some take the full-width signs too.
+FORMULA_SIGN = "\\s*[-+=@\uff0d\uff0b\uff1d\uff20]"
+_ESCAPED = re.compile(f"^'({FORMULA_SIGN})")  # As `write_table` keeps text from being run.
 _FRACTION = re.compile(r"(-?[0-9]+),([0-9]{1,2}|[0-9]{4,})")
 
 
@@ -33,6 +37,8 @@ def fold(text: str) -> str:
 def label(text: str) -> str:
     """A category's canonical spelling. 007, 7 and 7.0 agree, as programs rewrite one as another."""
     text = fold(text)
+    if text.startswith("'"):
+        text = _ESCAPED.sub(r"\1", text).strip()
     if whole := _WHOLE_NUMBER.fullmatch(text):
         return whole[1] + whole[2]
     if fraction := _FRACTION.fullmatch(text):
@@ -53,7 +59,7 @@ def cell_text(value: Any, decimal: str | None = None) -> str:
         if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
             text += "0"  # Or it could pass for thousands.
         return text.replace(".", decimal or ".")
-    return str(value)
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
@@ -70,7 +76,13 @@ def is_gap_word(text: pa.Array) -> np.ndarray:
 
 def spread(values: np.ndarray, codes: np.ndarray, gap: Any) -> np.ndarray:
     """Each row's value, from a value for each distinct cell. Code -1 is a gap."""
-    return np.append(values, np.array([gap], dtype=values.dtype))[codes]
+    return np.concatenate([values, np.array([gap], dtype=values.dtype)])[codes]
+
+
+def _distinct(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    encoded = text.dictionary_encode()
+    places = encoded.indices.fill_null(-1) if text.null_count else encoded.indices
+    return encoded.dictionary, places.to_numpy()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,46 +111,65 @@ class Cells:
         return self.series.dtype.kind == "M"
 
     @functools.cached_property
-    def text(self) -> pa.Array:
-        """Trimmed text; null where a cell is empty or one of the user's markers."""
-        series = self.series
-        if isinstance(series.dtype, pd.CategoricalDtype):
-            series = series.astype(object)
+    def markers(self) -> list[str]:
+        """The user's markers for a gap: those for all columns, and "name:marker" for this one."""
+        own = [
+            marker[colon.end() :].strip()
+            for marker in self.options.missing
+            for colon in re.finditer(":", marker)
+            if fold(marker[: colon.start()]) == fold(self.name)
+        ]
+        return [*self.options.missing, *own]
+
+    @functools.cached_property
+    def written(self) -> pa.Array:
+        """Each cell as text; null where the container marks it as absent."""
+        series, decimal = self.series, self.options.decimal
         if series.dtype.kind in "iub" or pd.api.types.infer_dtype(series) == "string":
-            text = pa.array(series, from_pandas=True)
+            cells, places = series.array, None
         else:
-            text = pa.array(
-                [
-                    None if gap else cell_text(value, self.options.decimal)
-                    for value, gap in zip(series, series.isna(), strict=True)
-                ],
-                pa.string(),
-            )
-        text = pc.utf8_trim_whitespace(text.cast(pa.large_string()))
+            # Objects may not be hashable, and 1 equals True.
+            places, values = (None, series) if series.dtype == object else series.factorize()
+            pairs = zip(values, values.isna(), strict=True)
+            cells = [None if gap else cell_text(value, decimal) for value, gap in pairs]
+        try:
+            text = pa.array(cells, from_pandas=True)
+        except UnicodeError as error:
+            raise UserError(
+                f"Column {quote(self.name)} holds text that is not valid Unicode. Read it again "
+                "in its own encoding."
+            ) from error
         if isinstance(text, pa.ChunkedArray):
             text = text.combine_chunks()
-        gaps = pc.equal(text, "")
-        if self.options.missing:
-            markers = pa.array([marker.lower() for marker in self.options.missing], text.type)
-            gaps = pc.or_(gaps, pc.is_in(pc.utf8_lower(text), markers))
-        return pc.if_else(gaps, None, text)
+        if text.type != pa.large_string():
+            text = text.cast(pa.large_string())
+        return text if places is None else text.take(pa.array(places, mask=places < 0))
+
+    @functools.cached_property
+    def text(self) -> pa.Array:
+        """Trimmed text; null where a cell is empty or one of the user's markers."""
+        text = pc.utf8_trim_whitespace(self.written)
+        if pc.any(pc.starts_with(text, "'")).as_py():
+            text = pc.replace_substring_regex(text, _ESCAPED.pattern, r"\1")
+        gaps = pa.array(["", *(marker.lower() for marker in self.markers)], text.type)
+        return pc.if_else(pc.is_in(pc.utf8_lower(text) if self.markers else text, gaps), None, text)
 
     @functools.cached_property
     def distinct(self) -> tuple[pa.Array, np.ndarray]:
         """The distinct cells in order of appearance, and each row's place among them or -1."""
-        encoded = pc.dictionary_encode(self.text)
-        return encoded.dictionary, encoded.indices.fill_null(-1).to_numpy()
+        return _distinct(self.text)
 
     @functools.cached_property
     def labels(self) -> tuple[np.ndarray, np.ndarray]:
         """As `distinct`, with the spellings of one `label` merged."""
-        values, codes = self.distinct
-        gaps = {"", *map(label, self.options.missing)}
-        spelled = (label(value) for value in values.to_pylist())
-        merged, labels = pd.factorize(
-            np.array([None if text in gaps else text for text in spelled], dtype=object)
-        )
-        return labels, spread(merged, codes, -1)
+        values, codes = _distinct(self.written)
+        gaps = {"", *map(label, self.markers)}
+        places: dict[str, int] = {}
+        merged = [
+            -1 if text in gaps else places.setdefault(text, len(places))
+            for text in map(label, values.to_pylist())
+        ]
+        return np.array(list(places), object), spread(np.array(merged, np.intp), codes, -1)
 
     def point_at(self, rows: np.ndarray, problem: str) -> str:
         """Words on the first cell that the mask `rows` marks."""
@@ -151,18 +182,22 @@ class Cells:
         """The error for the cells that `rows` marks, with the remedy that this user can apply."""
         return UserError(f"{self.point_at(rows, problem)} {by_flag if self.from_file else in_code}")
 
+    def asking(self, role: str) -> str:
+        """How this user gives the column a role such as "numeric"."""
+        name = quote(self.name)
+        return f"pass --{role}={name}" if self.from_file else f"pass {role}=[{name}]"
+
     def or_labels(self) -> str:
         """The end of a remedy, for a column whose kind was only inferred."""
-        how = "give it the category dtype"
-        if self.from_file:
-            how = f"pass --categorical={quote(self.name)}"
-        return f", or {how} if the column holds labels"
+        return f", or {self.asking('categorical')} if the column holds labels"
 
     def stray_error(self, rows: np.ndarray, expected: str, otherwise: str = "") -> UserError:
         """The error for cells that are not what the column holds."""
-        marker = quote(self.series.iloc[int(np.argmax(rows))])
-        by_flag = f"Correct it, or pass --missing={marker} if it marks a gap{otherwise}."
+        marker = str(self.series.iloc[int(np.argmax(rows))])
+        if re.search(r"\d", marker):  # In another column it may be a true value.
+            marker = f"{self.name}:{marker}"
+        by_flag = f"Correct it, or pass --missing={marker[:200]!r} if it marks a gap{otherwise}."
         in_code = f"Correct it, or replace it with NaN{otherwise}."
-        if self.series[rows].astype(str).nunique() > 3:
+        if self.series[rows].astype(str).nunique() > FEW_SLIPS:
             by_flag, in_code = f"Rewrite them{otherwise}.", f"Convert them{otherwise}."
         return self.error(rows, f"is not {expected}", by_flag, in_code)

@@ -1,32 +1,42 @@
-"""Dates and times of day in their common spellings, as days since 1970 on the local clock."""
+"""Dates and times of day in their common spellings, as days since 1970 on the local clock.
 
+Each distinct cell is read in Python. Arrow would compile its patterns on every call, which takes
+longer than a whole prediction for one row.
+"""
+
+import contextlib
+import datetime
+import functools
+import math
+import re
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from piven_jax.data.tables.cells import Cells, is_gap_word, matches, spread
+from piven_jax.data.tables.cells import GAP_WORDS, Cells, matches, spread
 
 SECONDS_A_DAY = 86_400
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
-_DATE_THEN_CLOCK = (
-    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>"
+_DATE_THEN_CLOCK = re.compile(
+    r"(?ai)(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>"
     r"\d{1,4}[-/.] ?\d{1,2}[-/.] ?\d{1,4}|\d{4}[-/]\d\d|\d\d?/\d{4}|(?:19|20)\d{6}"
     r"|\d\d?(?:st|nd|rd|th|\.)?[-/ ]?[a-z]{3,9}[-/., ]*(?:\d{4}|\d\d)"
     r"|[a-z]{3,9}[-/. ]+(?:\d\d?(?:st|nd|rd|th)?[-/, ]+)?\d{4}|\d{4}[-/ ][a-z]{3,9}[-/ ]\d\d?"
-    r")(?:(?:T|,? +)(?P<clock>\d.*))?$"
+    r")(?:(?:T|,? +)(?P<clock>\d.*))?"
 )
-_CLOCK = (
-    r"(?i)^(?P<hour>\d\d?)(?P<mark>[:.]?)(?P<minute>[0-5]\d)(?:[:.]?(?P<second>[0-5]\d(?:\.\d+)?))?"
-    r" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?$"
+_CLOCK = re.compile(
+    r"(?ai)(\d\d?)[:.]?([0-5]\d)(?:[:.]?([0-5]\d(?:\.\d+)?))?"
+    r" ?([ap]m)? ?(Z|UTC|GMT|([-+])([01]\d|2[0-3])(?::?([0-5]\d))?)?"
 )
 _DAY_NUMBER = r"[2-5]\d{4}(?:[.,]\d+)?"  # 1954 to 2064
-_UNAMBIGUOUS = (
-    *("%Y %m %d", "%Y %m", "%m %Y"),
-    *("%d %b %Y", "%b %d %Y", "%Y %b %d", "%b %Y", "%d %b %y"),
-)
+# The parts of a date, with the letters of strftime.
+_PARTS = {"Y": r"\d{4}", "y": r"\d\d", "m": r"\d\d?", "b": "|".join(MONTHS), "d": r"\d\d?"}
+_UNAMBIGUOUS = ("Ymd", "Ym", "mY", "dbY", "bdY", "Ybd", "bY", "dby")
+_EPOCH = datetime.date(1970, 1, 1).toordinal()
 
 
 class Dates(NamedTuple):
@@ -38,6 +48,7 @@ class Dates(NamedTuple):
       share: of the distinct cells, those that are dates.
       day_first: the order of day and month, if the cells have one and it is known.
       unsure: bool [n]; cells that nothing in the column or the options settles.
+      zone: on whose clock `days` are, such as "Europe/Zurich" or "+02:00", if the cells have one.
     """
 
     days: np.ndarray
@@ -45,36 +56,47 @@ class Dates(NamedTuple):
     share: float
     day_first: bool | None
     unsure: np.ndarray
+    zone: str | None = None
 
 
-def parse_dates(cells: Cells, usual_day_first: bool | None = None) -> Dates:
+def parse_dates(cells: Cells, day_first: bool | None = None, zone: str | None = None) -> Dates:
     """Reads what it can of a column, and raises nothing.
 
     Args:
-      usual_day_first: the order to take if the column and the options leave it open.
+      day_first: the order to take if the column and the options leave it open.
+      zone: the clock to which cells with a zone are moved; by default the column's own.
     """
     if cells.holds_dates:
-        nowhere = np.zeros(len(cells.series), bool)
-        return Dates(_days(pd.DatetimeIndex(cells.series)), nowhere, 1.0, None, nowhere)
-    distinct, codes = cells.distinct
-    date, clock = pc.extract_regex(distinct, _DATE_THEN_CLOCK).flatten()
-    # Many timestamps share a day, and days are the slow part.
-    calendar = pc.dictionary_encode(date)
-    places = calendar.indices.fill_null(-1).to_numpy()
-    days, day_first, unsure = _read_calendar(
-        calendar.dictionary, cells.options.day_first, usual_day_first
-    )
-    clock = pc.if_else(pc.equal(clock, ""), "0:00", clock)
-    moments = spread(days, places, np.nan) + _read_clock(clock)
-    return _by_row(moments, distinct, codes, day_first, spread(unsure, places, False))
+        moments, nowhere = pd.DatetimeIndex(cells.series), np.zeros(len(cells.series), bool)
+        if moments.tz is None:
+            return Dates(_days(moments), nowhere, 1.0, None, nowhere)
+        zone = zone or pa.timestamp("s", moments.tz).tz
+        return Dates(_days(moments.tz_convert(zone)), nowhere, 1.0, None, nowhere, zone)
+    texts = cells.distinct[0].to_pylist()
+    found = (_DATE_THEN_CLOCK.fullmatch(text) for text in texts)
+    parts = [match.groups("0:00") if match else ("", "") for match in found]
+    readings = _each(_read_date, [date for date, _ in parts], 4)
+    days, day_first, unsure = _settle_order(*readings, cells.options.day_first, day_first)
+    seconds, offsets = _each(_read_clock, [clock for _, clock in parts], 2)
+    days = days + seconds / SECONDS_A_DAY
+    zoned = ~np.isnan(offsets + days)
+    if not zoned.any():
+        return _by_row(cells, texts, days, day_first, unsure)
+    # Summer time, if there are two offsets, so that no midnight falls back into the day before.
+    hours, minutes = divmod(abs(int(offsets[zoned].max())) // 60, 60)
+    zone = zone or f"{'-' if offsets[zoned].max() < 0 else '+'}{hours:02}:{minutes:02}"
+    instants = (days * SECONDS_A_DAY - offsets)[zoned].round().astype("datetime64[s]")
+    days[zoned] = _days(pd.DatetimeIndex(instants, tz="UTC").tz_convert(zone))
+    return _by_row(cells, texts, days, day_first, unsure)._replace(zone=zone)
 
 
 def parse_times(cells: Cells) -> Dates:
     """As `parse_dates`, for a column of times of day such as 18:30, 6:30 pm or 18.30.00."""
-    distinct, codes = cells.distinct
+    texts = cells.distinct[0].to_pylist()
     # Without a colon or two points, it is a number.
-    clocks = pc.if_else(pc.match_substring_regex(distinct, r":|\.\d\d\."), distinct, None)
-    return _by_row(_read_clock(clocks), distinct, codes, None, np.zeros(len(distinct), bool))
+    clocks = [text if ":" in text or re.search(r"\.\d\d\.", text) else "" for text in texts]
+    days = _each(_read_clock, clocks, 2)[0] / SECONDS_A_DAY
+    return _by_row(cells, texts, days, None, np.zeros(len(texts), bool))
 
 
 def check_dates(
@@ -110,84 +132,97 @@ def date_text(days: float) -> str:
 
 
 def _by_row(
-    days: np.ndarray,
-    distinct: pa.Array,
-    codes: np.ndarray,
-    day_first: bool | None,
-    unsure: np.ndarray,
+    cells: Cells, texts: list[str], days: np.ndarray, day_first: bool | None, unsure: np.ndarray
 ) -> Dates:
-    valid, gaps = ~np.isnan(days), is_gap_word(distinct)
+    codes, valid = cells.distinct[1], ~np.isnan(days)
+    filled = np.array([text.lower() not in GAP_WORDS for text in texts], bool)
     return Dates(
         days=spread(days, codes, np.nan),
-        strays=spread(~valid & ~gaps, codes, False),
-        share=float(valid.sum() / max((~gaps).sum(), 1)),
+        strays=spread(filled & ~valid, codes, False),
+        share=float(valid.sum() / max(filled.sum(), 1)),
         day_first=day_first,
         unsure=spread(unsure, codes, False),
     )
 
 
 def _days(moments: pd.DatetimeIndex) -> np.ndarray:
+    stamps = (moments if moments.tz is None else moments.tz_localize(None)).to_numpy()
     # To the nearest second, as spreadsheets store 18:00 as 17:59:59.999.
-    stamps = moments.tz_localize(None).round("s").as_unit("s").to_numpy()
-    days, seconds = np.divmod(stamps.astype(np.int64), SECONDS_A_DAY)
+    whole = stamps.astype("datetime64[s]")
+    seconds = whole.astype(np.int64) + (stamps - whole >= np.timedelta64(500, "ms"))
+    days, seconds = np.divmod(seconds, SECONDS_A_DAY)
     return np.where(np.isnat(stamps), np.nan, days + seconds / SECONDS_A_DAY)
 
 
-def _read_calendar(
-    dates: pa.Array, day_first: bool | None, usual_day_first: bool | None
+def _each(read: Callable[[str], Sequence[float]], texts: list[str], results: int) -> np.ndarray:
+    """[results, n]. Many timestamps share a day or a time, which is read once."""
+    places: dict[str, int] = {}
+    rows = [places.setdefault(text, len(places)) for text in texts]
+    return np.array(list(map(read, places)), float).reshape(-1, results)[rows].T
+
+
+def _settle_order(
+    days: np.ndarray,
+    by_day: np.ndarray,
+    by_month: np.ndarray,
+    by_year: np.ndarray,
+    day_first: bool | None,
+    usual_day_first: bool | None,
 ) -> tuple[np.ndarray, bool | None, np.ndarray]:
     """Days since 1970, the order of day and month, and the dates that stay ambiguous."""
-    dates = pc.utf8_lower(dates)
-    for pattern, replacement in [
-        (r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3"),
-        (r"(\d)(?:st|nd|rd|th)\b", r"\1"),
-        (r"([a-z]{3})[a-z]*", r" \1 "),
-        (r"[-/., ]+", " "),
-    ]:
-        dates = pc.replace_substring_regex(dates, pattern, replacement)
-    spaced = np.array(pc.utf8_trim_whitespace(dates).to_pylist(), dtype=object)
-
-    def read(*formats: str, only: np.ndarray) -> np.ndarray:
-        days = np.full(len(spaced), np.nan)
-        for spelling in formats:
-            if (left := only & np.isnan(days)).any():
-                days[left] = _days(pd.to_datetime(spaced[left], format=spelling, errors="coerce"))
-        return days
-
-    days = read(*_UNAMBIGUOUS, only=np.ones(len(spaced), bool))
-    left = np.isnan(days)
-    by_day, by_month = (read(f"{o} %Y", f"{o} %y", only=left) for o in ("%d %m", "%m %d"))
     ordered = ~np.isnan(by_day) | ~np.isnan(by_month)
-    unsure = np.zeros(len(spaced), bool)
+    unsure = np.zeros(len(days), bool)
     if not ordered.any():
         return days, None, unsure
     if day_first is None:
         lead = int(np.isnan(by_month).sum() - np.isnan(by_day).sum())
-        proven = (np.isnan(by_day) != np.isnan(by_month)).any()
-        if not np.isnan(read("%y %m %d", only=ordered)[ordered]).any():  # 24/01/31
+        if not np.isnan(by_year[ordered]).any():  # 24/01/31
             day_first = usual_day_first
             unsure = ordered & (day_first is None)
-        elif proven:
+        elif (np.isnan(by_day) != np.isnan(by_month)).any():
             day_first = lead >= 0
         else:
             day_first = usual_day_first
             unsure = ordered & (by_day != by_month) & (day_first is None)
-    if day_first is None:
-        return np.where(left, np.fmax(by_day, by_month), days), None, unsure
-    return np.where(left, by_day if day_first else by_month, days), day_first, unsure
+    chosen = {None: np.fmax(by_day, by_month), True: by_day, False: by_month}[day_first]
+    return np.where(ordered, chosen, days), day_first, unsure
 
 
-def _read_clock(clocks: pa.Array) -> np.ndarray:
-    """Shares of a day; NaN for what is no time."""
-    hour, _, minute, second, half = pc.extract_regex(clocks, _CLOCK).flatten()
-    hours, minutes, seconds = (
-        pc.if_else(pc.equal(part, ""), "0", part).cast(pa.float64()).to_numpy(zero_copy_only=False)
-        for part in (hour, minute, second)
-    )
-    am, pm = (
-        pc.equal(pc.utf8_lower(half), word).fill_null(False).to_numpy(zero_copy_only=False)
-        for word in ("am", "pm")
-    )
-    total = 3600 * np.where(am | pm, hours % 12 + 12 * pm, hours) + 60 * minutes + seconds.round()
-    valid = (total <= SECONDS_A_DAY) & ~((am | pm) & (hours > 12))
-    return np.where(valid, total / SECONDS_A_DAY, np.nan)
+@functools.lru_cache(maxsize=2**14)
+def _read_date(text: str) -> tuple[float, ...]:
+    """Days since 1970 if there is one reading, else those with the day, month or year first."""
+    text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", text.lower())
+    text = re.sub(r"(?<=\d)(?:st|nd|rd|th)\b", "", text)
+    spaced = " ".join(map("".join, re.findall(r"(\d+)|([a-z]{3})[a-z]*", text)))
+    if not math.isnan(day := _day(spaced, *_UNAMBIGUOUS)):
+        return day, math.nan, math.nan, math.nan
+    return day, _day(spaced, "dmY", "dmy"), _day(spaced, "mdY", "mdy"), _day(spaced, "ymd")
+
+
+def _day(spaced: str, *orders: str) -> float:
+    for order in orders:
+        if match := _pattern(order).fullmatch(spaced):
+            part = match.groupdict()
+            year = int(part["Y"]) if "Y" in part else 1969 + (int(part["y"]) - 69) % 100
+            month = int(part["m"]) if "m" in part else MONTHS.index(part["b"]) + 1
+            with contextlib.suppress(ValueError):
+                return datetime.date(year, month, int(part.get("d", 1))).toordinal() - _EPOCH
+    return math.nan
+
+
+@functools.cache
+def _pattern(order: str) -> re.Pattern[str]:
+    return re.compile(" ".join(f"(?P<{letter}>{_PARTS[letter]})" for letter in order))
+
+
+def _read_clock(text: str) -> tuple[float, float]:
+    """Seconds since midnight, and ahead of UTC; NaN for what the text does not give."""
+    if not (match := _CLOCK.fullmatch(text)):
+        return math.nan, math.nan
+    hour, minute, second, half, zone, sign, zone_hours, zone_minutes = match.groups("")
+    hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
+    seconds = 3600 * hours + 60 * int(minute) + round(float(second or 0))
+    if seconds > SECONDS_A_DAY or (half and int(hour) > 12):
+        return math.nan, math.nan
+    offset = 3600 * int(zone_hours or 0) + 60 * int(zone_minutes or 0)
+    return seconds, math.nan if not zone else -offset if sign == "-" else offset

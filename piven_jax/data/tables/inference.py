@@ -1,32 +1,45 @@
 """Decides from the training rows what kind of column each one is."""
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
-from piven_jax.data.tables.cells import Cells, matches, quote
+from piven_jax.data.tables.cells import FEW_SLIPS, GAP_WORDS, Cells, matches, quote, spread
 from piven_jax.data.tables.columns import (
+    MAX_TEXT,
+    READ_AS_GAP,
     CategoryColumn,
     Column,
     DateColumn,
     NumberColumn,
+    TextColumn,
     TimeColumn,
     weekday,
 )
-from piven_jax.data.tables.dates import Dates, check_dates, parse_dates, parse_times
-from piven_jax.data.tables.numbers import Numbers, check_numbers
+from piven_jax.data.tables.dates import MONTHS, Dates, check_dates, parse_dates, parse_times
+from piven_jax.data.tables.dense import MAX_LEVELS, MIN_LEVEL_ROWS, least_rows
+from piven_jax.data.tables.numbers import DURATION, Numbers, check_numbers, parse_durations
 from piven_jax.data.tables.table import Table
 
-MAX_LEVELS = 100  # Codes of one category, the pooled one included.
-MIN_LEVEL_ROWS = 5
 RANGE_MARGIN = 0.05  # Fresh rows pass the training extremes by chance; by this much, seldom.
 _FEW_VALUES = 12
+_SHARED_ROWS = 0.2  # Of a category, the least share of rows whose level another row has too.
+_MOSTLY = 0.8
+_SAMPLE = 2000  # Distinct cells that decide between amounts, text and ids.
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(p|u|uu|gu)?id)$|[a-z]I[dD]$")
-_AMOUNT = r"[-+<>~≈±(\p{Sc} ]*\p{Nd}[\p{Nd}.,\x{ff0e}\x{ff0c}]*[-+*)]? ?[\pL\p{Sc}%]{0,4}"
 _SUBJECT_NAME = re.compile(r"(?i)(subject|patient|participant|person|customer|user)[\W_]*(no|nr)?")
 _COUNTER_NAME = re.compile(r"(?i)index|idx|order|instant|row|no\.?|nr\.?|#|key|unnamed: 0|column_1")
+# Chinese, Japanese and Thai put no blank between words, so each of their characters counts as one.
+_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|(?<![^\W_])[^\W\d_]{2,}(?![^\W_])")
+# These two match a value's shape, which has 9 for each number: "usd 9m", but not "store 9".
+_AMOUNT = re.compile(
+    r"(?:usd|eur|gbp|chf|inr|jpy|cny|[acn][auz]d|[dns][eko]k|rs|kr|rp|[a-z]{1,2}\$|pt?|ca|about"
+    r"|approx|around|from|over|under|up to)?\W*9"
+)
+_DATE_OR_PHONE = re.compile(rf"\b(?:{'|'.join(MONTHS)})|^(?:[-+() ]*9){{3,}}$")
 
 
 class Finding(NamedTuple):
@@ -34,15 +47,17 @@ class Finding(NamedTuple):
 
     Attributes:
       marker: a value that seems to stand for a gap, though the user has not said so.
+      optional: whether new rows may lack the column. They never needed one that looks like an id.
     """
 
     column: Column | str
     warning: str | None = None
     marker: float | None = None
+    optional: bool = False
 
 
 def infer_column(table: Table, name: str, kind: str | None = None) -> Finding:
-    """Decides how to treat a column. `kind` is "category" or "number" if the user has said."""
+    """Decides how to treat a column. `kind` is the user's "categorical", "numeric" or "text"."""
     cells = table.cells(name)
     finding = _infer(table, cells, kind)
     is_category = isinstance(finding.column, CategoryColumn) or finding.column == "constant"
@@ -75,25 +90,34 @@ def _merged_cases(cells: Cells) -> str | None:
 
 
 def _infer(table: Table, cells: Cells, kind: str | None) -> Finding:
-    if kind == "category" or (kind is None and cells.series.dtype.name == "category"):
-        return Finding(_category(cells, declared=True))
+    if kind == "text":
+        return _free_text(cells)
+    if kind == "categorical" or (kind is None and cells.series.dtype.name == "category"):
+        return _labels(cells, declared=True)
     if cells.holds_dates and kind is None:
         return Finding(_date(cells, parse_dates(cells)))
     numbers = table.parse_numbers(cells)
-    if kind == "number":
-        return _number(cells, numbers)
+    if numbers.strays.any():
+        durations = parse_durations(cells)
+        better = durations.share > max(numbers.share, _MOSTLY)
+        if better and durations.share > parse_times(cells).share:  # 7:45 alone is a time of day.
+            numbers = durations
+    if kind == "numeric":
+        if not numbers.share:
+            check_numbers(cells, numbers)
+        return _number(cells, numbers, lenient=True)
     if _is_grades(cells):
-        return Finding(_category(cells, declared=False))
+        return _labels(cells)
     if not numbers.strays.any() and not numbers.unit:
         return _bare_numbers(table, cells, numbers)
-    if numbers.share <= 0.5 or numbers.unit:
+    if not cells.holds_numbers and (numbers.share <= 0.5 or numbers.unit):
         if (dates := parse_dates(cells)).share > 0.5:
             return Finding(_date(cells, dates))
-        if (times := parse_times(cells)).share > 0.5:
+        if (times := parse_times(cells)).share > 0.5 and times.share >= numbers.share:
             return Finding(_time(cells, times))
     if not numbers.strays.any():
         return _number(cells, numbers)
-    return _text(cells, numbers)
+    return _with_words(cells, numbers)
 
 
 def suspected_marker(values: np.ndarray) -> float | None:
@@ -128,7 +152,7 @@ def _bare_numbers(table: Table, cells: Cells, numbers: Numbers) -> Finding:
             return Finding(_date(cells, dates))
     padded = not cells.holds_numbers and matches(cells.text, r"0\d+").any()
     if padded or _ID_NAME.search(cells.name):
-        return Finding(_category(cells, declared=False))
+        return _labels(cells)
     warning = None
     if table.has_header and len(known) >= 20 and known.max() < known.min() + 2 * len(known):
         if _COUNTER_NAME.fullmatch(cells.name) and len(np.unique(known)) == len(known):
@@ -145,7 +169,11 @@ def _bare_numbers(table: Table, cells: Cells, numbers: Numbers) -> Finding:
     return _number(cells, numbers)._replace(warning=warning)
 
 
-def _number(cells: Cells, numbers: Numbers) -> Finding:
+def _number(cells: Cells, numbers: Numbers, *, lenient: bool = False) -> Finding:
+    lenient, warning = lenient and bool(numbers.strays.any()), None
+    if lenient:
+        warning = cells.point_at(numbers.strays, READ_AS_GAP)
+        numbers = numbers._replace(strays=np.zeros_like(numbers.strays))
     values = check_numbers(cells, numbers)
     if reason := _nothing_to_learn(values):
         return Finding(reason)
@@ -160,52 +188,108 @@ def _number(cells: Cells, numbers: Numbers) -> Finding:
         margin=float(top - bottom),
         unit=numbers.unit,
         decimal=numbers.decimal,
+        lenient=lenient,
     )
-    return Finding(column, marker=suspected_marker(known))
+    loosely_written = lenient or " " in numbers.unit or numbers.unit == DURATION
+    optional = loosely_written and not cells.holds_numbers and _looks_like_id(cells)
+    return Finding(column, warning, suspected_marker(known), optional)
 
 
-def _text(cells: Cells, numbers: Numbers) -> Finding:
-    """Words are categories, unless they are a few slips among numbers."""
+def _with_words(cells: Cells, numbers: Numbers) -> Finding:
+    """Words are labels, unless they are a few odd cells among numbers."""
     distinct, codes = cells.distinct
-    if numbers.share < 0.5 or (numbers.unit and len(distinct) <= _FEW_VALUES):
-        column = _category(cells, declared=False)
-        amounts = matches(distinct, _AMOUNT).mean()
-        if amounts <= 0.8 or len(distinct) <= _FEW_VALUES:
-            return Finding(column)
+    few = len(distinct) <= _FEW_VALUES
+    if numbers.share < 0.5 or (numbers.unit and few):
+        finding = _labels(cells)
+        if few or not _looks_like_amounts(cells):
+            return finding
     else:
         repeats = np.unique(codes[numbers.strays], return_counts=True)[1]
-        scale = len(distinct) <= _FEW_VALUES and repeats.min() >= MIN_LEVEL_ROWS  # 1, 2, 3, "4+"
-        references = len(repeats) > max(_FEW_VALUES, len(distinct) / 10)  # 113803, "PC 17599"
-        if not (scale or references):
+        scale = few and repeats.min() >= MIN_LEVEL_ROWS  # 1, 2, 3, "4+"
+        if not scale and len(repeats) <= FEW_SLIPS:
             expected = f"a number in {numbers.unit}" if numbers.unit else "a number"
             raise cells.stray_error(numbers.strays, expected, cells.or_labels())
-        column = _category(cells, declared=False)
-    problem = "is not a number like the others, so the column is treated as text"
-    return Finding(column, cells.point_at(numbers.strays, problem))
+        if not scale and numbers.share >= _MOSTLY:
+            return _number(cells, numbers, lenient=True)
+        finding = _labels(cells)
+    fate = "not learned" if isinstance(finding.column, str) else "treated as text"
+    problem = f"is not a number like the others, so the column is {fate}"
+    remedy = f"To read such cells as gaps, {cells.asking('numeric')}."
+    if numbers.share < 0.5:
+        problem = f"looks like an amount but cannot be read as a number, so the column is {fate}"
+        remedy = "To learn it as an amount, write it as numbers in one unit."
+    return finding._replace(warning=f"{cells.point_at(numbers.strays, problem)} {remedy}")
 
 
-def _category(cells: Cells, *, declared: bool) -> Column | str:
+def _sample(cells: Cells) -> list[str]:
+    labels = cells.labels[0]
+    return [label[:MAX_TEXT] for label in labels[:: len(labels) // _SAMPLE + 1]]
+
+
+def _looks_like_amounts(cells: Cells) -> bool:
+    """Whether most values are digits in one of a few frames, such as "5 ft 11" or "USD 1.2m"."""
+    sample = _sample(cells)
+    shapes = Counter(re.sub(r"\d(?:[\d.,]*\d)?", "9", label) for label in sample)
+    amounts = sum(
+        count
+        for shape, count in shapes.most_common(_FEW_VALUES)
+        if _AMOUNT.match(shape) and not _DATE_OR_PHONE.search(shape)
+    )
+    return amounts > _MOSTLY * len(sample) and not _ID_NAME.search(cells.name)
+
+
+def _looks_like_text(cells: Cells) -> bool:
+    """Whether values have several words, and share some. A word that all have tells nothing."""
+    if cells.holds_numbers or _ID_NAME.search(cells.name):
+        return False
+    sample = _sample(cells)
+    words = [set(_WORD.findall(label)) for label in sample]
+    counts = Counter(word for own in words for word in own)
+    telling = {word for word, count in counts.items() if 3 <= count <= 0.9 * len(words)}
+    several = [len(own) > 1 or " " in label for own, label in zip(words, sample, strict=True)]
+    return bool(np.mean(several) >= 0.5 and np.mean([bool(own & telling) for own in words]) >= 0.2)
+
+
+def _level_counts(cells: Cells) -> np.ndarray:
+    labels, codes = cells.labels
+    return np.bincount(codes[codes >= 0], minlength=len(labels))
+
+
+def _looks_like_id(cells: Cells, *, declared: bool = False) -> bool:
+    """Whether over half the values differ, or a column that is mostly filled has no common one."""
+    counts, rows = _level_counts(cells), len(cells.series)
+    if not declared and len(counts) > max(counts.sum() / 2, _FEW_VALUES):
+        return True
+    return bool(counts.max() < least_rows(rows) and counts.sum() > rows / 2)
+
+
+def _free_text(cells: Cells) -> Finding:
+    labels, codes = cells.labels
+    gaps = spread(np.array([label in GAP_WORDS for label in labels], bool), codes, True)
+    reason = _nothing_to_learn(np.where(gaps, np.nan, codes))
+    return Finding(reason or TextColumn(cells.name, int(gaps.sum())), optional=True)
+
+
+def _labels(cells: Cells, *, declared: bool = False) -> Finding:
+    """A category if its values recur, or else free text if its words do, or else an id."""
     labels, codes = cells.labels
     if reason := _nothing_to_learn(np.where(codes < 0, np.nan, codes)):
-        return reason
-    counts = np.bincount(codes[codes >= 0], minlength=len(labels))
-    rows = int(counts.sum())
+        return Finding(reason)
+    counts, least = _level_counts(cells), least_rows(len(codes))
+    rows, sparse = int(counts.sum()), _looks_like_id(cells, declared=declared)
+    worded = (sparse or len(labels) > MAX_LEVELS) and _looks_like_text(cells)
+    if sparse and counts[counts > 1].sum() < max(_SHARED_ROWS * rows, _FEW_VALUES):
+        reason = f"an id or free text ({len(labels):,} different values in {rows:,} rows)"
+        return _free_text(cells) if worded else Finding(reason)
+    if not sparse and counts.max() < least:
+        return Finding(f"nearly empty ({rows:,} values)")
     # By name within a count, so that codes do not depend on the order of the rows.
-    least = min(MIN_LEVEL_ROWS, max(2, len(codes) // 20))
-    common = sorted(np.flatnonzero(counts >= least), key=lambda i: (-counts[i], labels[i]))
-    mostly_unique = len(labels) > max(rows / 2, _FEW_VALUES)
-    if (mostly_unique and not declared) or (not common and rows > len(codes) / 2):
-        return f"an id or free text ({len(labels):,} different values in {rows:,} rows)"
-    if not common:
-        return f"nearly empty ({rows:,} values)"
-    if len(labels) > MAX_LEVELS:
-        common = common[: MAX_LEVELS - 1]
-    return CategoryColumn(
-        name=cells.name,
-        gaps=len(codes) - rows,
-        levels=tuple(labels[common]),
-        pooled=tuple(sorted(np.delete(labels, common))),
-    )
+    ranked = sorted(zip(-counts, labels, strict=True))
+    if rows < len(codes):  # Many gaps must not join a rare "NA", so it joins them.
+        ranked = [level for level in ranked if -level[0] >= least or level[1] not in GAP_WORDS]
+    levels = tuple(label for _, label in ranked)
+    gaps = len(codes) + int(sum(count for count, _ in ranked))
+    return Finding(CategoryColumn(cells.name, gaps, levels, worded=worded), optional=sparse)
 
 
 def _date(cells: Cells, dates: Dates) -> Column | str:
@@ -228,6 +312,7 @@ def _date(cells: Cells, dates: Dates) -> Column | str:
         weekdays=tuple(weekdays.tolist()) if weekly else (),
         yearly=bool(period + step >= 360 and step < 360),
         daily=bool(period >= 1 and np.ptp(known % 1) > 1e-6),
+        zone=dates.zone,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from piven_jax.data.tables.dense import count_common
 from piven_jax.data.tables.table import list_names
 
 _SAMPLE_ROWS = 4000
@@ -64,7 +65,8 @@ def _ranks_alike(values: np.ndarray, targets: np.ndarray) -> bool:
 
 
 def _sorts_into_levels(codes: np.ndarray, targets: np.ndarray) -> bool:
-    levels = pd.Series(targets).groupby(codes, dropna=False)
+    # Rare levels are pooled, or the id of rows that have a copy would pass for a leak.
+    levels = pd.Series(targets).groupby(np.minimum(codes, count_common(codes)), dropna=False)
     spare_rows = len(targets) - levels.ngroups
     return bool(spare_rows >= _MIN_ROWS and (levels.nunique() == 1).all())
 

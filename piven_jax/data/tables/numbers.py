@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -26,8 +27,15 @@ _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 _WITH_UNIT = (
     rf"^(?P<sign>[-+]?)(?P<before>(?:[A-Z]{{0,2}}\p{{Sc}})?)[{_SPACES}]*"
     rf"(?P<digits>[-+]?[.,]?\d(?:[\d.,{_GROUPERS}]*\d)?\.?(?:[eE][-+]?\d+)?)[{_SPACES}]*"
-    r"(?P<after>(?:[\pL\p{Sc}\p{So}%][^\s\d]{0,11}[23]?)?)$"
+    r"(?P<after>(?:[\pL\p{Sc}\p{So}%][^\s\d]{0,11}[23]?(?: [^\s\d]{1,12}){0,2})?)$"
 )
+DURATION = "duration"  # The unit of a column of durations, which are read as seconds.
+_SECONDS = {"w|wks?|weeks?": 604_800, "d|days?": 86_400, "h|hrs?|hours?": 3600}
+_SECONDS |= {"m|mins?|minutes?": 60, "s|secs?|seconds?": 1}
+# Each group is named for the seconds that it counts.
+_COUNTED = (rf"T?(?:(?P<s{n}>\d+(?:\.\d+)?) ?(?:{name}),? ?)?" for name, n in _SECONDS.items())
+_CLOCK = r"(?:(?:(?P<c3600>\d+):)?(?P<c60>\d+):(?P<c1>[0-5]\d(?:\.\d+)?))?"
+_DURATION = f"(?i)^(?:0|P?{''.join(_COUNTED)}{_CLOCK})$"
 _ACCOUNTING = [(r"^(\p{Sc}?) *\((.*\d.*)\)$", r"-\1\2"), (r"^(.*\d)-$", r"-\1")]  # (12) and 12-
 _PLAIN = re.compile(r"-?(?:[0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?|inf)")
 # 1.234 is a little over one, or over a thousand.
@@ -68,24 +76,41 @@ def decimal_marks(text: pa.Array) -> set[str]:
     return {mark for mark, only in [(".", point & ~comma), (",", comma & ~point)] if only.any()}
 
 
-def parse_numbers(cells: Cells, usual_mark: Callable[[str], str | None]) -> Numbers:
+def unit_key(unit: str) -> str:
+    """What the spellings of a unit share, as "sq. ft." and "Sq ft" do, or "day" and "days"."""
+    key = re.sub("[. ]", "", unit)
+    return key.lower().removesuffix("s") if len(key) > 2 else key  # But ms is not m, nor M.
+
+
+def parse_durations(cells: Cells) -> Numbers:
+    """As `parse_numbers`, for "1h 30m", "2 days 03:00:00", "PT45M" and minutes such as "58:10"."""
+    distinct = cells.distinct[0]
+    parts = pc.extract_regex(distinct, _DURATION)
+    seconds = sum(
+        int(field.name[1:]) * pc.utf8_lpad(part, 1, "0").cast(pa.float64()).to_numpy(False)
+        for field, part in zip(parts.type, parts.flatten(), strict=True)
+    )
+    valid = ~np.isnan(seconds) & matches(distinct, r".*\d.*")
+    return _by_row(cells, np.where(valid, seconds, np.nan), DURATION, None, np.zeros_like(valid))
+
+
+def parse_numbers(cells: Cells, usual_mark: Callable[[str, bool], str | None]) -> Numbers:
     """Reads what it can of a column, and raises nothing.
 
     Args:
       usual_mark: asked only about cells such as 1.234 and 1,234. From the mark that those
-        cells have to the table's decimal mark, or None if that is open too.
+        cells have, and whether they look grouped, to the table's decimal mark or None.
     """
     nowhere = np.zeros(len(cells.series), bool)
     if cells.holds_numbers:
-        series = cells.series
-        if series.dtype.kind == "m":
-            series = series.dt.total_seconds()
-        values = series.to_numpy(dtype=np.float64, na_value=np.nan)
-        numbers = Numbers(values, nowhere, 1.0, "", None, nowhere)
+        timed = cells.series.dtype.kind == "m"
+        series = cells.series.dt.total_seconds() if timed else cells.series
+        values = series.array.to_numpy(dtype=np.float64, na_value=np.nan)
+        numbers = Numbers(values, nowhere, 1.0, DURATION * timed, None, nowhere)
     else:
         numbers = _parse_plain(cells, nowhere) or _parse_written(cells, usual_mark)
     # The marker -200 stands for -200.0 and -200,0 too.
-    markers = [float(m) for m in map(label, cells.options.missing) if _PLAIN.fullmatch(m)]
+    markers = [float(m) for m in map(label, cells.markers) if _PLAIN.fullmatch(m)]
     if markers:
         marked = np.isin(numbers.values, markers)
         numbers = numbers._replace(values=np.where(marked, np.nan, numbers.values))
@@ -130,9 +155,8 @@ def _parse_plain(cells: Cells, nowhere: np.ndarray) -> Numbers | None:
     return None
 
 
-def _parse_written(cells: Cells, usual_mark: Callable[[str], str | None]) -> Numbers:
-    distinct, codes = cells.distinct
-    gaps = is_gap_word(distinct)
+def _parse_written(cells: Cells, usual_mark: Callable[[str, bool], str | None]) -> Numbers:
+    distinct = cells.distinct[0]
     digits, unit = _split_unit(distinct)
     fits = {mark: matches(digits, grammar) for mark, grammar in _GRAMMARS.items()}
     marked = fits["."] & fits[","] & matches(digits, ".*[.,].*")
@@ -145,7 +169,7 @@ def _parse_written(cells: Cells, usual_mark: Callable[[str], str | None]) -> Num
         seen = "," if "," in digits[int(np.argmax(marked))].as_py() else "."
         # One mistyped 2,5 must not turn every 1.234 into thousands: the table has to agree.
         if mark != seen:
-            usual = usual_mark(seen)
+            usual = usual_mark(seen, bool(unit) or marked.sum() > 1)
             settled = usual is not None and mark in (None, usual)
             mark = mark or usual
 
@@ -155,36 +179,46 @@ def _parse_written(cells: Cells, usual_mark: Callable[[str], str | None]) -> Num
         bare = pc.replace_substring_regex(bare, f"[{'.' if mark == ',' else ','}{_GROUPERS}]", "")
     values = np.full(len(distinct), np.nan)
     values[valid] = pc.replace_substring(bare, ",", ".").cast(pa.float64()).to_numpy()
+    values = values / 100 if unit == "%" else values
+    return _by_row(cells, values, unit, mark, marked & (not settled))
+
+
+def _by_row(
+    cells: Cells, values: np.ndarray, unit: str, decimal: str | None, unsure: np.ndarray
+) -> Numbers:
+    distinct, codes = cells.distinct
+    valid, filled = ~np.isnan(values), ~is_gap_word(distinct)
     return Numbers(
-        values=spread(values / 100 if unit == "%" else values, codes, np.nan),
-        strays=spread(~valid & ~gaps, codes, False),
-        share=float(valid.sum() / (~gaps).sum()) if (~gaps).any() else 1.0,
+        values=spread(values, codes, np.nan),
+        strays=spread(filled & ~valid, codes, False),
+        share=float(valid.sum() / filled.sum()) if filled.any() else 1.0,
         unit=unit,
-        decimal=mark,
-        unsure=spread(marked & (not settled), codes, False),
+        decimal=decimal,
+        unsure=spread(unsure, codes, False),
     )
 
 
 def _split_unit(text: pa.Array) -> tuple[pa.Array, str]:
     """The commonest unit, which may be none, and the cells without it.
 
-    Cells with any other unit do not come out as numbers: 900 beside 1.5k is not 900k.
+    Cells with any other unit do not come out as numbers: 900 beside 1.5k is not 900k. Zero needs
+    no unit.
     """
     text = pc.replace_substring(text.cast(pa.string()), "−", "-")
     if pc.any(pc.or_(pc.ends_with(text, ")"), pc.ends_with(text, "-"))).as_py():
         for pattern, replacement in _ACCOUNTING:
             text = pc.replace_substring_regex(text, pattern, replacement)
-    if 2 * matches(text, r"[-+\d.,eE]+").sum() > len(text):
+    zeros = matches(text, r"0(?:[.,]0+)?")
+    if 2 * (matches(text, r"[-+\d.,eE]+") & ~zeros).sum() > len(text):
         return text, ""
-    parts = pc.extract_regex(text, _WITH_UNIT)
-    sign, before, digits, after = parts.flatten()
+    sign, before, digits, after = pc.extract_regex(text, _WITH_UNIT).flatten()
     units = pc.binary_join_element_wise(before, after, "")
-    counts = pc.value_counts(units.drop_null())
-    if not len(counts):
+    counts = Counter(units.filter(~zeros).drop_null().to_pylist())
+    spellings: dict[str, list[str]] = {}
+    for spelling, _ in counts.most_common():
+        spellings.setdefault(unit_key(spelling), []).append(spelling)
+    alike = max(spellings.values(), key=lambda own: sum(map(counts.__getitem__, own)), default=[""])
+    if not alike[0]:
         return text, ""
-    unit = counts.field("values")[int(np.argmax(counts.field("counts")))].as_py()
-    if not unit:
-        return text, ""
-    return pc.if_else(
-        pc.equal(units, unit), pc.binary_join_element_wise(sign, digits, ""), ""
-    ), unit
+    fits = pc.or_(pc.is_in(units, pa.array(alike)), pa.array(zeros))
+    return pc.if_else(fits, pc.binary_join_element_wise(sign, digits, ""), ""), alike[0]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from piven_jax.data.tables.cells import Cells, fold, quote, spread
-from piven_jax.data.tables.dates import check_dates, parse_dates, parse_times
+from piven_jax.data.tables.dates import Dates, check_dates, parse_dates, parse_times
 from piven_jax.data.tables.numbers import Numbers, check_numbers, decimal_marks, parse_numbers
 from piven_jax.data.tables.options import ReadOptions, check_size
 from piven_jax.errors import UserError
@@ -29,7 +29,8 @@ class Table:
       options: with the separator that was used, for a text file.
       notes: what the user should be told about how the table was read.
       has_header: False if the names are made up, so that only positions tell columns apart.
-      exact_names: names that `find` matches to no other spelling.
+      aligned_to: the schema whose names it has, which `find` matches to no other spelling.
+      whole: the table that this is a slice of. It settles what the slice alone leaves ambiguous.
     """
 
     frame: pd.DataFrame
@@ -37,7 +38,8 @@ class Table:
     options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
     notes: tuple[str, ...] = ()
     has_header: bool = True
-    exact_names: frozenset[str] = frozenset()
+    aligned_to: Any = None
+    whole: "Table | None" = None
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -45,7 +47,12 @@ class Table:
     @property
     def names(self) -> list[str]:
         """The columns' names, in order."""
-        return list(self.frame.columns)
+        return list(self.places)
+
+    @functools.cached_property
+    def places(self) -> dict[str, int]:
+        """Each column's position, by name."""
+        return {name: place for place, name in enumerate(self.frame.columns.tolist())}
 
     @property
     def title(self) -> str:
@@ -57,9 +64,10 @@ class Table:
         place = f"{self.frame.index.name} {self.frame.index[position]}"
         return f"{self.source}, {place}" if self.source else place.capitalize()
 
-    def take(self, rows: np.ndarray) -> "Table":
-        """The rows at these positions, or under this mask."""
-        return dataclasses.replace(self, frame=self.frame.iloc[rows])
+    def take(self, rows: np.ndarray | slice) -> "Table":
+        """The rows at these positions, under this mask or in this slice."""
+        whole = (self.whole or self) if isinstance(rows, slice) else None
+        return dataclasses.replace(self, frame=self.frame.iloc[rows], whole=whole)
 
     def noting(self, *notes: str) -> "Table":
         """The table with more notes."""
@@ -67,9 +75,9 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """The column called `name`, or else the one that differs only in case or padding."""
-        if name in self.frame.columns:
+        if name in self.places:
             return name
-        if name in self.exact_names:
+        if self.aligned_to is not None and name in self.aligned_to.names:
             return None
         found = self._names_by_key.get(_name_key(name), [])
         if len(found) > 1:
@@ -135,17 +143,47 @@ class Table:
     def parse_numbers(self, cells: Cells, training_mark: str | None = None) -> Numbers:
         """Parses a column, settling 1.234 and 1,234 by the rest of the table where it can."""
 
-        def usual_mark(seen: str) -> str | None:
+        def usual_mark(seen: str, grouped: bool) -> str | None:
             if len(self._decimal_marks) == 1:
                 return next(iter(self._decimal_marks))
             if self._decimal_marks:
                 return None
             # Those who write decimal commas separate their cells with something else.
-            points_are_usual = self.options.separator not in (";", "\t", "|")
-            usual = training_mark or ("." if points_are_usual else None)
-            return seen if seen == usual else None
+            if training_mark != "," and self.options.separator not in (";", "\t", "|"):
+                return "." if seen == "." or grouped or training_mark else None
+            return seen if seen == training_mark else None
 
+        if self.whole is not None and not cells.holds_numbers:
+            numbers = parse_numbers(cells, lambda seen, grouped: None)
+            if not numbers.unsure.any():
+                return numbers
+            mark = self.whole._mark_of(cells.name, training_mark)
+            return parse_numbers(cells, lambda seen, grouped: mark)
         return parse_numbers(cells, usual_mark)
+
+    def parse_dates(self, cells: Cells, day_first: bool | None, zone: str | None) -> Dates:
+        """Parses a column. `day_first` is for dates whose order the table leaves open."""
+        dates = parse_dates(cells, None, zone)
+        if not dates.unsure.any():
+            return dates
+        proven = None if self.whole is None else self.whole._order_of(cells.name)
+        return parse_dates(cells, day_first if proven is None else proven, zone)
+
+    @functools.cached_property
+    def _settled(self) -> dict[tuple[str, str], Any]:
+        """What slices have asked, so that the whole column is read once for all of them."""
+        return {}
+
+    def _mark_of(self, name: str, training_mark: str | None) -> str | None:
+        if (key := ("mark", name)) not in self._settled:
+            numbers = self.parse_numbers(self.cells(name), training_mark)
+            self._settled[key] = None if numbers.unsure.any() else numbers.decimal
+        return self._settled[key]
+
+    def _order_of(self, name: str) -> bool | None:
+        if (key := ("order", name)) not in self._settled:
+            self._settled[key] = parse_dates(self.cells(name)).day_first
+        return self._settled[key]
 
     @functools.cached_property
     def _names_by_key(self) -> dict[str, list[str]]:
@@ -198,6 +236,13 @@ def from_frame(frame: pd.DataFrame, source: str | None, options: ReadOptions) ->
         if isinstance(dtype, pd.PeriodDtype):
             frame[name] = frame[name].dt.to_timestamp()
     return Table(frame, source, options, has_header=has_header)
+
+
+def relabelled(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """The same cells under other names. An index of objects is the quickest to make and search."""
+    frame = frame.copy(deep=False)
+    frame.columns = pd.Index(names, dtype=object)
+    return frame
 
 
 def column_names(header: Sequence[str], where: str) -> list[str]:

@@ -7,17 +7,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from piven_jax.data.tables.cells import matches
+from piven_jax.data.tables.cells import FORMULA_SIGN, matches
 from piven_jax.data.tables.numbers import looks_like_number
 from piven_jax.data.tables.reading import PARQUET_SUFFIXES
 from piven_jax.errors import UserError
 from piven_jax.files import atomic_path
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
-# Some spreadsheets trim blanks before they look, and some take the full-width signs too.
-_SIGN = "\\s*[-+=@\uff0d\uff0b\uff1d\uff20]"
-_FORMULA = f"(?s){_SIGN}.*[^-\\s].*"
-_SPLITS = f"(?s).*(?:\r|[,;\t]{_SIGN}).*"
+_FORMULA = f"(?s){FORMULA_SIGN}.*[^-\\s].*"
+_SPLITS = f"(?s).*(?:\r|[,;\t]{FORMULA_SIGN}).*"
 
 
 def check_output(path: str | Path) -> None:
