@@ -33,7 +33,15 @@ def _run(config: ConfigDict) -> None:
             config[name] = given[name].value
     plan = Plan(
         resolve_config(config.to_dict())[0],
-        Roles(given.target, tuple(given.id), given.group, given.subject, given.time),
+        Roles(
+            given.target,
+            tuple(given.id),
+            given.group,
+            given.subject,
+            given.time,
+            given.weight,
+            given.around,
+        ),
         Limits(given.min_target, given.max_target),
         given.calibration,
         given.calibration_share,
@@ -52,7 +60,7 @@ def main() -> None:
     flags.DEFINE_string("target", None, "The column to predict.")
     flags.DEFINE_string("model", None, "A new folder for the model and its report.")
     flags.DEFINE_float("alpha", 0.05, "The miss rate to aim at: 0.05 gives 95% intervals.")
-    flags.DEFINE_string("quality", "default", "fast, default or best: more time, tighter bounds.")
+    flags.DEFINE_string("quality", "default", "fast, default or best: more time, better scores.")
     flags.DEFINE_multi_string("id", [], "Columns to carry to predictions and not learn: a,b.")
     flags.DEFINE_multi_string("drop", [], "Columns not to learn from: a,b.")
     flags.DEFINE_multi_string("categorical", [], "Columns of labels, whatever they look like.")
@@ -60,6 +68,8 @@ def main() -> None:
     flags.DEFINE_string("group", None, "A column of segments to calibrate and report one by one.")
     flags.DEFINE_string("subject", None, "A column whose rows are held out together. Not learned.")
     flags.DEFINE_string("time", None, "A column of dates or numbers that orders the folds.")
+    flags.DEFINE_string("weight", None, "A column of how much each row counts. Not learned.")
+    flags.DEFINE_string("around", None, "A column of your own model's held-out predictions.")
     flags.DEFINE_string(
         "calibration", "cross", "cross uses every row; split holds some out, for a guarantee; none."
     )

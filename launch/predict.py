@@ -2,9 +2,11 @@
 
   piven predict --model=model --data=new.csv --out=predictions.csv
   piven predict --model=model --data=new.csv --out=predictions.parquet --alpha=0.2 --max_width=5e4
+  piven predict --model=model --data=new.csv --out=plan.csv --quantiles=0.1,0.9 --above=100 --mean
 
-Writes one row for each row read, in order: the id, group and target columns if present, then
-lower, point, upper, alpha and flags. Flags mark the rows to treat with care.
+Writes one row for each row read, in order: the id, group, time, weight and target columns if
+present, then lower, point, upper, alpha and flags, then anything else asked for. Flags mark the
+rows to treat with care. The point is the typical value: for totals, add up --mean instead.
 
 With a workdir of `piven images` as --model, --data is a folder of images.
 """
@@ -14,9 +16,16 @@ from typing import Any
 
 from absl import flags
 
-from piven_jax.errors import needs_extra
+from piven_jax.errors import UserError, needs_extra
 from piven_jax.launch.command import run_command, start_jax
 from piven_jax.launch.table_flags import define_table_flags, read_options
+
+
+def _numbers(flag: str) -> list[float]:
+    try:
+        return [float(text) for text in flags.FLAGS[flag].value]
+    except ValueError as error:
+        raise UserError(f"--{flag} takes numbers with commas between: {error}.") from None
 
 
 def _run() -> None:
@@ -36,6 +45,8 @@ def _run() -> None:
 
         image_predict.run(model, data, out, **choices)
         return
+    asked = _numbers("quantiles"), _numbers("above"), given.mean, given.side, given.keep
+    choices["question"] = predict.Question(*asked)
     prediction = predict.run(model, data, out, options=read_options(), **choices)
     tell(prediction.notes)
     say(f"Wrote {given.out}: {predict.summary(prediction)}")
@@ -48,6 +59,11 @@ def main() -> None:
     flags.DEFINE_string("out", None, "A .csv, .tsv or .parquet file for the intervals.")
     flags.DEFINE_float("alpha", None, "The miss rate: 0.2 gives 80%. Default: the model's own.")
     flags.DEFINE_float("max_width", None, "Flag intervals wider than this, in the target's units.")
+    flags.DEFINE_string("side", "both", "upper or lower gives that bound alone, with all of alpha.")
+    flags.DEFINE_list("quantiles", [], "Levels such as 0.1,0.9, for the columns q0.1 and q0.9.")
+    flags.DEFINE_list("above", [], "Values such as 100, for p_above_100: the chance of more.")
+    flags.DEFINE_bool("mean", False, "Add each row's expected value, which may be added up.")
+    flags.DEFINE_multi_string("keep", [], "More columns to carry to the output: a,b.")
     flags.DEFINE_bool("escape", True, "Defuse text that a spreadsheet would run as a formula.")
     flags.DEFINE_bool("overwrite", False, "Replace --out even if it does not hold predictions.")
     flags.DEFINE_string("trust_method", None, "The module:name that the model may import.")

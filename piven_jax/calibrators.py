@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from piven_jax.errors import UserError
 from piven_jax.forecasts import Forecast
 from piven_jax.order_statistics import Ruler
+from piven_jax.support import Support
 
 # Of the typical side; see `Curves.floor`.
 _FLOOR_SHARE = 0.1
@@ -24,13 +25,24 @@ _FLOOR_SHARE = 0.1
 def floor_of(forecast: Forecast) -> float:
     """`Curves.floor` from typical rows. With no width at all it is 1: scores are then errors."""
     sides = forecast.rising(0.0).curves.sides
-    sides = sides[sides > 0]
-    return _FLOOR_SHARE * float(np.median(sides)) if sides.size else 1.0
+    if not sides.any():
+        return 1.0
+    if len(forecast.curves.knots) == 3:
+        return _FLOOR_SHARE * float(np.median(sides[sides > 0]))
+    # A distribution's last knots are far out already. With a low floor, one surprise on a narrow
+    # row would get a huge score, and with it inflate the mean of every wide row.
+    return float(sides.mean(axis=1).max()) / 2
 
 
-def scores_of(forecast: Forecast, targets: ArrayLike) -> np.ndarray:
-    """Where each row's rising curve has its target; on a flat stretch, nearest the middle."""
-    targets, curves = np.asarray(targets, np.float64), forecast.curves
+def scores_of(
+    forecast: Forecast, targets: ArrayLike, random: np.random.Generator | None = None
+) -> np.ndarray:
+    """Where each row's rising curve has its target.
+
+    At a pile or on a grid, a whole stretch of positions gives the target. With `random`, one is
+    drawn from it, which leaves a right forecast as it is. Without, it is the nearest to the middle.
+    """
+    targets, curves, support = np.asarray(targets, np.float64), forecast.curves, forecast.support
     if targets.shape != forecast.point.shape:
         raise UserError(
             f"Targets have shape {targets.shape} but the intervals {forecast.point.shape}. "
@@ -41,10 +53,18 @@ def scores_of(forecast: Forecast, targets: ArrayLike) -> np.ndarray:
             f"Cannot calibrate: {broken.sum()} rows, first row {broken.argmax()}, have a target or "
             "a bound that is not finite. Drop them or fit again."
         )
-    scores = np.clip(0, *(curves.position(targets, last=last) for last in (False, True)))
+    half = 0.4999 * support.step
+    first = np.where(targets <= support.low, -np.inf, curves.position(targets - half, last=False))
+    last = np.where(targets >= support.high, np.inf, curves.position(targets + half, last=True))
+    scores = np.zeros(len(targets))
+    if random is not None and (first < last).any():
+        from scipy.special import ndtr, ndtri
+
+        scores = ndtri(random.uniform(ndtr(first), ndtr(last)).clip(1e-12, 1 - 1e-12))
+    scores = scores.clip(first, last)
     # Dividing and multiplying back can land one rounding short, which would drop every row tied
     # with the chosen score.
-    short = np.sign(scores) * (targets - curves.at(scores[:, None])[:, 0]) > 0
+    short = np.sign(scores) * (targets - support.nearest(curves.at(scores[:, None])[:, 0])) > 0
     return scores + short * np.sign(scores) * 1e-14 * (1 + np.abs(scores))
 
 
@@ -64,6 +84,8 @@ class Calibrator:
       groups: each row's group; None if one ruler serves all.
       unsigned_alpha: for a model stored in format 1, the miss rate of the one interval that it
         was calibrated on. Its scores have no sign.
+      support: the target's range and grid, less whatever the scored rows disprove.
+      draws_ties: see `scores_of`.
     """
 
     floor: float
@@ -71,11 +93,17 @@ class Calibrator:
     weights: np.ndarray
     groups: np.ndarray | None = None
     unsigned_alpha: float | None = None
+    support: Support = dataclasses.field(default_factory=Support)
+    draws_ties: bool = True
 
     @classmethod
-    def init(cls, floor: float) -> Self:
+    def init(cls, floor: float, **fields: Any) -> Self:
         """The state before any row, which leaves forecasts as they are."""
-        return cls(floor, np.empty(0), np.empty(0))
+        return cls(floor, np.empty(0), np.empty(0), **fields)
+
+    def emptied(self) -> "Calibrator":
+        """The state before any row, for the same model."""
+        return Calibrator.init(self.floor, support=self.support)
 
     def update(
         self,
@@ -85,7 +113,10 @@ class Calibrator:
         weights: np.ndarray | None = None,
     ) -> Self:
         """The state with these rows' scores too."""
-        scores = scores_of(self.curved(forecast), targets)
+        support = self.support.including(np.asarray(targets)[np.isfinite(targets)])
+        random = np.random.default_rng(len(self.scores)) if self.draws_ties else None
+        forecast = dataclasses.replace(self.curved(forecast), support=support)
+        scores = scores_of(forecast, targets, random)
         if groups is not None:
             groups = np.append(
                 [] if self.groups is None else self.groups, _names(groups, len(scores))
@@ -95,6 +126,7 @@ class Calibrator:
             scores=np.append(self.scores, scores),
             weights=np.append(self.weights, np.ones(len(scores)) if weights is None else weights),
             groups=groups,
+            support=support,
         )
 
     def apply(self, forecast: Forecast, groups: Iterable[Any] | None = None) -> Forecast:
@@ -113,7 +145,7 @@ class Calibrator:
         """The forecast with the curves on which scores are measured."""
         if (alpha := self.unsigned_alpha) is not None:
             forecast = Forecast.from_interval(forecast.interval(alpha), alpha)
-        return forecast.rising(self.floor)
+        return dataclasses.replace(forecast.rising(self.floor), support=self.support)
 
     def ruler(self, group: str | None = None) -> Ruler:
         """The ruler of one group, which may be unseen, or of all rows."""
@@ -143,6 +175,7 @@ class Calibrator:
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Arrays that need no pickle."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        fields |= fields.pop("support")._asdict()
         arrays = {name: np.asarray(value) for name, value in fields.items() if value is not None}
         if self.groups is not None:
             names, arrays["groups"] = np.unique(self.groups, return_inverse=True)
@@ -155,4 +188,5 @@ class Calibrator:
         fields = {name: array[()] for name, array in arrays.items()}
         if "groups" in fields:
             fields["groups"] = fields.pop("group_names").astype(object)[fields["groups"]]
-        return cls(**fields)
+        support = {name: fields.pop(name) for name in Support._fields if name in fields}
+        return cls(**fields, support=Support(**support))

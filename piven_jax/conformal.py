@@ -83,5 +83,5 @@ def calibrate(
       floor: `side_floor` of other rows' intervals. By default it is taken from these, which treats
         them very slightly differently from new rows; the guarantee is exact only when it is given.
     """
-    state = Calibrator.init(side_floor(interval) if floor is None else floor)
-    return Calibration(state.update(_forecast(interval), np.asarray(targets), groups))
+    state = Calibrator.init(side_floor(interval) if floor is None else floor, draws_ties=False)
+    return Calibration(state.update(_forecast(interval), np.asarray(targets, np.float64), groups))

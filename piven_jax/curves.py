@@ -20,7 +20,9 @@ def normal_scores(levels: ArrayLike) -> np.ndarray:
 
 def normal_levels(positions: ArrayLike) -> np.ndarray:
     """The level of each position."""
-    return np.vectorize(_NORMAL.cdf, otypes=[float])(positions)
+    from scipy.special import ndtr  # Intervals need none of this, and so not SciPy's import.
+
+    return ndtr(positions)
 
 
 class Curves(NamedTuple):
@@ -50,10 +52,9 @@ class Curves(NamedTuple):
         """The values, [n, m], at finite positions of shape [n, m] or [1, m]."""
         last = len(self.knots) - 1
         share, before = np.modf(np.interp(positions, self.knots, np.arange(last + 1)))
-        low, high = (
-            np.take_along_axis(self.values, np.minimum(before.astype(np.intp) + step, last), axis=1)
-            for step in (0, 1)
-        )
+        rows = slice(None) if len(positions) == 1 else np.arange(len(positions))[:, None]
+        before = (before[0] if len(positions) == 1 else before).astype(np.intp)
+        low, high = self.values[rows, before], self.values[rows, np.minimum(before + 1, last)]
         values = np.where(share > 0, np.minimum(low + share * (high - low), high), low)
         under, over = np.maximum(self.knots[0] - positions, 0), positions - self.knots[-1]
         if not (under.any() or (over > 0).any()):

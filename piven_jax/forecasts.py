@@ -1,16 +1,31 @@
 """What a fitted model says of rows. Blending, calibration, scoring and output all take this."""
 
 import dataclasses
+import functools
 import math
+import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from piven_jax.curves import Curves, normal_scores
-from piven_jax.errors import UserError, check_alpha
+from piven_jax.curves import Curves, normal_levels, normal_scores
+from piven_jax.errors import UserError, check_alpha, check_at_least, unknown
 from piven_jax.intervals import Interval, ordered
-from piven_jax.order_statistics import Ruler
+from piven_jax.order_statistics import Ruler, rows_needed
+from piven_jax.support import Support
+
+SIDES = ("both", "lower", "upper")
+_LOWER_LEVELS = np.array([0.002, 0.01, 0.025, *np.arange(1, 10) / 20])
+_MOST_CELLS = 2**20  # Rows times positions that are worked on at once.
+_MOST_SAMPLES = 10**9
+_MEAN_SLICES = 256
+
+
+def levels_for(alpha: float) -> np.ndarray:
+    """The levels at which a learner gives its distribution. The interval's two are among them."""
+    lower = np.sort([*_LOWER_LEVELS[np.abs(_LOWER_LEVELS - alpha / 2) > 1e-6], alpha / 2])
+    return np.concatenate([lower, [0.5], 1 - lower[::-1]])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +40,7 @@ class Forecast:
       alpha: the miss rate of the one interval that the learner knows; None if it knows them all.
       rulers: one for each group; empty before calibration.
       groups: int [n], each row's ruler; None if all have the first.
+      support: what every value is moved onto, last of all.
     """
 
     point: np.ndarray
@@ -32,6 +48,7 @@ class Forecast:
     alpha: float | None = None
     rulers: Sequence[Ruler] = ()
     groups: np.ndarray | None = None
+    support: Support = dataclasses.field(default_factory=Support)
 
     @classmethod
     def from_interval(cls, interval: Interval, alpha: float) -> "Forecast":
@@ -59,6 +76,9 @@ class Forecast:
     def __len__(self) -> int:
         return len(self.point)
 
+    def __repr__(self) -> str:
+        return f"<Forecast of {len(self):,} rows, {'un' * (not self.rulers)}calibrated>"
+
     def with_values(self, point: np.ndarray, values: np.ndarray) -> "Forecast":
         """The same kind of forecast with other points, and other values at the knots."""
         return dataclasses.replace(self, point=point, curves=self.curves._replace(values=values))
@@ -76,49 +96,155 @@ class Forecast:
             values = np.column_stack([lower, point, upper])
         return dataclasses.replace(self, curves=Curves(self.curves.knots, values, floor))
 
-    def interval(self, alpha: float) -> Interval:
-        """The central interval that misses `alpha`. Before calibration, as the learner gave it."""
+    @property
+    def has_distribution(self) -> bool:
+        """False for one uncalibrated interval, which has no other quantile."""
+        return bool(self.rulers) or self.alpha is None
+
+    def interval(self, alpha: float, side: str = "both") -> Interval:
+        """The bounds that miss `alpha` of the targets. Before calibration, the learner's own.
+
+        Args:
+          side: "both" for a central interval. "upper" gives an upper bound alone, and "lower" a
+            lower one. The open side is infinite, or the target's limit.
+        """
         check_alpha(alpha)
-        outwards = np.array([-1.0, 1.0])
+        if side not in SIDES:
+            raise unknown("side", side, SIDES)
+        if side != "both":
+            return self._one_sided(alpha, side)
         if self.rulers:
-            lower, upper = self._at(lambda ruler: ruler.reach(alpha) * outwards).T
-            return Interval(
-                np.minimum(lower, self.point), np.maximum(upper, self.point), self.point
-            )
+            lower, upper = self._at(lambda ruler: ruler.reach(alpha) * np.array([-1, 1])).T
+            point = self.support.clip(self.point)
+            return Interval(np.minimum(lower, point), np.maximum(upper, point), self.point)
         if self.alpha is None:
             bounds = self.curves.at(normal_scores([[alpha / 2, 1 - alpha / 2]]))
         elif math.isclose(alpha, self.alpha):
             bounds = self.curves.values[:, [0, 2]]
         else:
             raise self._only_one_level()
-        return Interval(bounds[:, 0], bounds[:, 1], self.point)
+        lower, upper = self.support.nearest(bounds).T
+        return Interval(lower, upper, self.point)
 
     def quantile(self, levels: ArrayLike) -> np.ndarray:
         """Each row's quantiles, which never cross: [n, k] for k levels, and [n] for one number."""
         levels = np.asarray(levels, np.float64)
         if not ((levels > 0) & (levels < 1)).all():
             raise UserError(f"Levels must lie between 0 and 1, not {levels}: 0.5 is the median.")
-        if self.rulers:
-            values = self._at(lambda ruler: ruler.positions(levels.ravel()))
-        elif self.alpha is None:
-            values = self.curves.at(normal_scores(levels.reshape(1, -1)))
-        else:
-            raise self._only_one_level()
+        flat = levels.ravel()
+        self._warn_beyond_rows(np.minimum(flat, 1 - flat).min(initial=0.5))
+        values = self._at(lambda ruler: ruler.whole.positions(flat), lambda: normal_scores(flat))
         return values.reshape(len(self), *levels.shape)
 
-    def _at(self, positions: Callable[[Ruler], np.ndarray]) -> np.ndarray:
-        by_ruler = np.array([positions(ruler) for ruler in self.rulers])
-        return self.curves.at(by_ruler[:1] if self.groups is None else by_ruler[self.groups])
+    def cdf(self, value: ArrayLike) -> np.ndarray:
+        """Each row's chance that the target is at most `value`: one number, or one for each row."""
+        value, support = np.asarray(value, np.float64), self.support
+        if value.shape not in ((), (len(self),)) or np.isnan(value).any():
+            raise UserError(f"Give cdf one number, or one for each of the {len(self):,} rows.")
+        if not self.has_distribution:
+            raise self._only_one_level()
+        edge = np.broadcast_to(value, len(self)).clip(-1e300, 1e300)
+        if support.step:  # All that rounds to the last grid value at or below it.
+            nearest = Support(grid=support.grid).nearest(edge.clip(-1e100, 1e100))
+            edge = nearest + np.where(nearest <= edge, 0.5, -0.5) * support.step
+            edge -= 1e-9 * support.step
+        # The allowance makes up for rounding, so that a quantile has at least its own level.
+        positions = self.curves.position(edge + 2 * np.abs(np.spacing(edge)), last=True) + 1e-12
+        chances = (
+            self._by_ruler(Ruler.levels, positions) if self.rulers else normal_levels(positions)
+        )
+        return np.select([value < support.low, value >= support.high], [0.0, 1.0], chances)
+
+    @functools.cached_property
+    def mean(self) -> np.ndarray:
+        """Each row's expected value. Unlike the points, these add up to the expected total."""
+        # Thin slices in the tails, where a skewed target has most of its mean.
+        positions = np.linspace(-4, 4, _MEAN_SLICES + 1)
+        edges = np.r_[0, normal_levels(positions[1:-1]), 1]
+        middles = (positions[1:] + positions[:-1]) / 2
+        by_ruler = {ruler: ruler.whole.means(edges) for ruler in self.rulers}
+        each = (part._at(by_ruler.__getitem__, lambda: middles) for part in self._parts(len(edges)))
+        return np.concatenate([values @ np.diff(edges) for values in each])
+
+    def sample(self, count: int, seed: int | np.random.Generator | None = 0) -> np.ndarray:
+        """Independent draws from each row's distribution, [n, count]."""
+        check_at_least("count", count)
+        if len(self) * count > _MOST_SAMPLES:
+            raise UserError(f"At most {_MOST_SAMPLES:,} samples in all. Take fewer, or fewer rows.")
+        if not self.has_distribution:
+            raise self._only_one_level()
+        random, samples, start = np.random.default_rng(seed), np.empty((len(self), count)), 0
+        for part in self._parts(count):
+            shape = len(part), count
+            if self.rulers:
+                positions = part._by_ruler(Ruler.draw, random.random(shape))
+            else:
+                positions = random.standard_normal(shape)
+            samples[start : start + len(part)] = self.support.nearest(part.curves.at(positions))
+            start += len(part)
+        return samples
+
+    def _one_sided(self, alpha: float, side: str) -> Interval:
+        sign = 1 if side == "upper" else -1
+        bound = self._at(
+            lambda ruler: np.array([sign * ruler.reach(alpha, side)]),
+            lambda: -sign * normal_scores([alpha]),
+        )[:, 0]
+        if side == "upper":
+            return Interval(np.full(len(self), self.support.low), bound, self.point)
+        return Interval(bound, np.full(len(self), self.support.high), self.point)
+
+    def _at(
+        self,
+        calibrated: Callable[[Ruler], np.ndarray],
+        otherwise: Callable[[], np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """The values, [n, m], at the m positions that each ruler gives, or else at these."""
+        if self.rulers:
+            positions = np.array([calibrated(ruler) for ruler in self.rulers])
+            positions = positions[:1] if self.groups is None else positions[self.groups]
+        elif self.has_distribution and otherwise is not None:
+            positions = otherwise()[None]
+        else:
+            raise self._only_one_level()
+        return self.support.nearest(self.curves.at(positions))
+
+    def _by_ruler(
+        self, function: Callable[[Ruler, np.ndarray], np.ndarray], values: np.ndarray
+    ) -> np.ndarray:
+        if self.groups is None:
+            return function(self.rulers[0], values)
+        results = np.empty_like(values)
+        for group in np.unique(self.groups):
+            rows = self.groups == group
+            results[rows] = function(self.rulers[group].whole, values[rows])
+        return results
+
+    def _parts(self, cells_a_row: int) -> list["Forecast"]:
+        size = max(1, _MOST_CELLS // cells_a_row)
+        return [self.take(slice(start, start + size)) for start in range(0, len(self) or 1, size)]
+
+    def _warn_beyond_rows(self, tail: float) -> None:
+        rows = min((ruler.whole.num_rows for ruler in self.rulers), default=math.inf)
+        if rows < (needed := rows_needed(float(tail))):
+            warnings.warn(
+                f"A tail of {tail:g} needs {needed:,} calibration rows, and there are {rows:,}"
+                f"{' in the smallest group' * (len(self.rulers) > 1)}. Such a quantile stops at "
+                "the furthest error seen, so more targets than asked may lie beyond it.",
+                stacklevel=3,
+            )
 
     def _only_one_level(self) -> UserError:
         return UserError(
             f"This model is not calibrated, so it has only alpha {self.alpha:g}, which it was "
-            "trained for. Calibrate it to ask for other levels."
+            "trained for. Calibrate it to ask for other levels, or for a distribution."
         )
 
 
 def concatenate(forecasts: Sequence[Forecast]) -> Forecast:
     """The rows of one learner's forecasts, end to end."""
+    if len(forecasts) == 1:
+        return forecasts[0]
     points, values = zip(*((f.point, f.curves.values) for f in forecasts), strict=True)
     return forecasts[0].with_values(np.concatenate(points), np.concatenate(values))
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from piven_jax.errors import UserError, check_alpha
 
+_ROWS_FOR_A_DISTRIBUTION = 19
 # Of one row's weight: keeps rounding from passing over a score that meets a level exactly.
 _TOLERANCE = 1e-8
 
@@ -116,3 +117,29 @@ class Ruler:
         """Each level's score, rounded away from the median, so that its tail is not too heavy."""
         below, above = self.ranking("lower").reach(levels), self.ranking("upper").reach(1 - levels)
         return np.where(levels < 0.5, -below, above)
+
+    def levels(self, positions: np.ndarray) -> np.ndarray:
+        """The inverse of `positions`: the highest level that lies at or before each position."""
+        scores, cumulative = self.ranking("upper")
+        passed = np.searchsorted(scores, positions, side="right")
+        weight, total = cumulative[np.maximum(passed - 1, 0)], cumulative[-1] + 1
+        levels = np.clip(0.5, weight / total, (weight + 1) / total)
+        return np.select([passed == 0, passed == len(scores)], [0.0, 1.0], levels)
+
+    def draw(self, chances: np.ndarray) -> np.ndarray:
+        """The scores that numbers drawn evenly from 0 to 1 pick, in proportion to their weights."""
+        scores, cumulative = self.ranking("upper")
+        return scores.take(np.searchsorted(cumulative, chances * cumulative[-1]), mode="clip")
+
+    def means(self, edges: np.ndarray) -> np.ndarray:
+        """The mean score between each two neighbours of these rising shares of all the weight."""
+        scores, cumulative = self.ranking("upper")
+        shares = np.append(0, cumulative / cumulative[-1])
+        sums = np.append(0, np.cumsum(scores * np.diff(shares)))
+        return np.diff(np.interp(edges, shares, sums)) / np.diff(edges)
+
+    @property
+    def whole(self) -> "Ruler":
+        """The ruler that gives the whole distribution: the fallback, for a very small group."""
+        too_small = self.num_rows < _ROWS_FOR_A_DISTRIBUTION
+        return self.fallback if self.fallback is not None and too_small else self

@@ -176,10 +176,11 @@ def test_a_far_feature_and_a_new_gap_get_finite_bounds_and_a_flag(method):
 
 @every_method
 def test_a_price_can_be_kept_from_going_negative(method):
-    free = fitted(method).predict_interval(NEW[0], 0.005)
+    free = fitted(method, limits=Limits(low=-np.inf)).predict_interval(NEW[0], 0.005)
     limited = fitted(method, limits=Limits(low=0)).predict_interval(NEW[0], 0.005)
     assert free.lower.min() < 0 or method not in METHODS
     np.testing.assert_array_equal(limited, np.maximum(free, 0))
+    np.testing.assert_array_equal(fitted(method).predict_interval(NEW[0], 0.005), limited)
     assert coverage(limited, NEW[1]) == coverage(free, NEW[1])
 
 

@@ -46,7 +46,7 @@ def run(
     roles = dataclasses.replace(old.roles, target=old.roles.target or target, group=group)
     model = dataclasses.replace(old, roles=roles)
     held_out, warnings = model.hold_out(table, targets)
-    tell(table.notes, warnings)
+    tell(held_out.table.notes, warnings)
     model = model.calibrated_on(held_out, "later")
     try:
         before = old.bounds(old.calibrated(held_out.table, held_out.forecast), old.alpha)
@@ -57,7 +57,7 @@ def run(
         model,
         held_out,
         source=f"Calibrated again on {data.name}",
-        notes=table.notes,
+        notes=held_out.table.notes,
         warnings=warnings,
         overwrite=overwrite,
         before=before,

@@ -1,7 +1,6 @@
 """Fits a model on a user's file, and leaves it in a folder with a report."""
 
 import dataclasses
-from collections.abc import Sequence
 from pathlib import Path
 
 from piven_jax.commands.publishing import check_groups, publish
@@ -9,7 +8,6 @@ from piven_jax.data.tables.cells import quote
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.reading import read_table
 from piven_jax.data.tables.schema import read_target
-from piven_jax.data.tables.table import Table
 from piven_jax.messages import say, tell
 from piven_jax.model import diagnostics, fitting, saving
 from piven_jax.model.fitting import Plan, Prepared
@@ -18,16 +16,10 @@ from piven_jax.order_statistics import check_enough_rows
 from piven_jax.reports.model_page import columns_table
 
 
-def _names(table: Table, given: Sequence[str]) -> tuple[str, ...]:
-    """Splits "a,b" into two names, unless a column is called that."""
-    lists = ([text] if table.find(text) is not None else text.split(",") for text in given)
-    return tuple(name for names in lists for name in names if name.strip())
-
-
 def _found_id(prepared: Prepared) -> str | None:
     """Without --id, a column that was set aside and tells all rows apart is taken for it."""
     plan, table = prepared.plan, prepared.table
-    chosen = {plan.roles.subject, *map(table.find, plan.drop)}
+    chosen = {plan.roles.subject, plan.roles.weight, *map(table.find, plan.drop)}
     for name in () if plan.roles.ids else getattr(prepared.encoder, "unused", ()):
         if name not in chosen and len(set(table.text(name)) - {""}) == len(table):
             return name
@@ -52,10 +44,10 @@ def run(
     check_groups(table, plan.roles.group)
     plan = dataclasses.replace(
         plan,
-        roles=dataclasses.replace(plan.roles, ids=_names(table, plan.roles.ids)),
-        drop=_names(table, plan.drop),
-        categorical=_names(table, plan.categorical),
-        numeric=_names(table, plan.numeric),
+        roles=dataclasses.replace(plan.roles, ids=table.split_names(plan.roles.ids)),
+        drop=table.split_names(plan.drop),
+        categorical=table.split_names(plan.categorical),
+        numeric=table.split_names(plan.numeric),
     )
     prepared = fitting.prepare(table, targets, plan)
     notes, warnings = diagnostics.review(prepared)

@@ -1,6 +1,10 @@
 """Writes a saved model's intervals for each row of a user's file."""
 
+import itertools
+import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,18 +15,46 @@ from piven_jax.data.tables.reading import read_table
 from piven_jax.data.tables.table import Table
 from piven_jax.data.tables.writing import check_output, write_table
 from piven_jax.errors import UserError
+from piven_jax.forecasts import Forecast
 from piven_jax.model import saving
 from piven_jax.model.model import Model, Prediction
 
 _OWN_COLUMNS = ["lower", "point", "upper", "alpha", "flags"]
+_ASKED = re.compile(r"q[\d.e-]+|p_above_.+|mean")
 _LISTED_FLAGS = 8
+
+
+class Question(NamedTuple):
+    """What is asked of each row besides its interval.
+
+    Attributes:
+      quantiles: levels, for the columns q0.1 and so on.
+      above: values, for the chance of exceeding each: p_above_100 and so on.
+      keep: columns of the input to carry to the output.
+    """
+
+    quantiles: Sequence[float] = ()
+    above: Sequence[float] = ()
+    mean: bool = False
+    side: str = "both"
+    keep: Sequence[str] = ()
+
+    def answers(self, forecast: Forecast) -> dict[str, np.ndarray]:
+        """The columns that come after the flags."""
+        columns = {}
+        if self.quantiles:
+            names = (f"q{level:.12g}" for level in self.quantiles)
+            columns = dict(zip(names, forecast.quantile(self.quantiles).T, strict=True))
+        columns |= {f"p_above_{value:.12g}": 1 - forecast.cdf(value) for value in self.above}
+        return columns | ({"mean": forecast.mean} if self.mean else {})
 
 
 def _holds_predictions(path: Path) -> bool:
     try:
-        return read_table(path).names[-len(_OWN_COLUMNS) :] == _OWN_COLUMNS
+        names = read_table(path).names
     except UserError:
         return False
+    return list(itertools.dropwhile(_ASKED.fullmatch, reversed(names)))[:5] == _OWN_COLUMNS[::-1]
 
 
 def check_out(out: Path, data: Path, overwrite: bool) -> None:
@@ -39,10 +71,14 @@ def check_out(out: Path, data: Path, overwrite: bool) -> None:
         )
 
 
-def _with_carried_columns(model: Model, prediction: Prediction) -> tuple[pd.DataFrame, list[str]]:
-    """The ids, the group and the target before the model's own columns, and notes on them."""
+def _with_carried_columns(
+    model: Model, prediction: Prediction, keep: Sequence[str], own: pd.DataFrame
+) -> tuple[pd.DataFrame, list[str]]:
+    """The user's columns before the model's own columns, and notes on them."""
     table, roles = prediction.table, model.roles
-    named = [name for name in (*roles.ids, roles.group) if name is not None]
+    kept = [table.require(name, "--keep") for name in table.split_names(keep)]
+    roled = (*roles.ids, roles.group, roles.time, roles.weight)
+    named = [name for name in (*roled, *kept) if name is not None]
     carried = {name: table.verbatim(name) for name in named if table.find(name) is not None}
     if roles.target is not None and prediction.targets is not None:
         carried[roles.target] = pd.Series(prediction.targets)
@@ -54,12 +90,12 @@ def _with_carried_columns(model: Model, prediction: Prediction) -> tuple[pd.Data
     columns = {}
     for name, values in carried.items():
         free = name
-        while free in _OWN_COLUMNS or (free != name and free in carried):
+        while free in own or (free != name and free in carried):
             free += "_input"
         if free != name:
             notes.append(f"Your column {quote(name)} is written as {quote(free)}.")
         columns[free] = values
-    return pd.concat([pd.DataFrame(columns), prediction.frame()], axis="columns"), notes
+    return pd.concat([pd.DataFrame(columns), own], axis="columns"), notes
 
 
 def _skipped_rows(table: Table) -> list[str]:
@@ -82,9 +118,10 @@ def _skipped_rows(table: Table) -> list[str]:
 def summary(prediction: Prediction) -> str:
     """The mean width, the coverage of any known targets, and a count of the commonest flags."""
     lower, upper, _ = prediction.interval
+    width = np.mean(upper - lower)
     lines = [
         f"{len(lower):,} row{'s' * (len(lower) > 1)} at {100 * (1 - prediction.alpha):g}%, "
-        f"with a mean width of {np.mean(upper - lower):,.6g}."
+        + (f"with a mean width of {width:,.6g}." if np.isfinite(width) else "open on one side.")
     ]
     counts = {name: int(rows.sum()) for name, rows in prediction.flags.items()}
     if prediction.targets is not None and (known := (~np.isnan(prediction.targets)).sum()):
@@ -104,6 +141,7 @@ def run(
     *,
     alpha: float | None = None,
     max_width: float | None = None,
+    question: Question | None = None,
     options: ReadOptions | None = None,
     escape: bool = True,
     overwrite: bool = False,
@@ -116,8 +154,12 @@ def run(
     """
     check_out(out, data, overwrite)
     model = saving.load_model(folder, trust_method=trust_method)
-    prediction = model.predict(read_table(data, options), alpha, max_width)
-    frame, notes = _with_carried_columns(model, prediction)
+    question = question or Question()
+    prediction = model.predict(read_table(data, options), alpha, max_width, question.side)
+    answers = question.answers(prediction.forecast)
+    own = prediction.frame().assign(**answers)
+    frame, notes = _with_carried_columns(model, prediction, question.keep, own)
+    notes += model.distribution_doubts() if answers or question.side != "both" else []
     notes += _skipped_rows(prediction.table)
     notes += write_table(out, frame, escape=escape)
     return prediction._replace(notes=(*prediction.notes, *notes))

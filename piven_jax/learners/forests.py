@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from piven_jax.data.tables.dense import Dense, fit_dense
-from piven_jax.forecasts import Forecast
+from piven_jax.forecasts import Forecast, levels_for
 from piven_jax.learners.contract import Arrays, Fitted, Job, Predictor, Spec, prefixed, under
 from piven_jax.learners.one_by_one import OneByOne
 from piven_jax.learners.trees.forests import Forest, fit_forest
@@ -21,8 +21,14 @@ class ForestPredictor(NamedTuple):
 
     def predict(self, inputs: Inputs) -> Forecast:
         """The uncalibrated forecast."""
-        interval = self.forest.predict(self.dense.apply(inputs.features), self.alpha)
-        return Forecast.from_interval(interval, self.alpha)
+        return self.forecast(self.dense.apply(inputs.features), out_of_bag=False)
+
+    def forecast(self, features: np.ndarray, *, out_of_bag: bool) -> Forecast:
+        """The forest's quantiles, and its mean held within the interval."""
+        levels = levels_for(self.alpha)
+        summary = self.forest.summary(features, levels, out_of_bag=out_of_bag)
+        lower, upper = summary[:, np.searchsorted(levels, [self.alpha / 2, 1 - self.alpha / 2])].T
+        return Forecast.from_quantiles(levels, summary[:, :-1], summary[:, -1].clip(lower, upper))
 
     def describe(self) -> str:
         """How many trees there are."""
@@ -60,6 +66,7 @@ class Forests(OneByOne):
             rows.targets,
             kind=self.kind,
             folds=None if rows.independent else rows.folds,
+            weights=rows.weights,
             seed=spec.seed,
             progress=progress,
             **self.settings(spec),
@@ -67,8 +74,7 @@ class Forests(OneByOne):
         predictor = ForestPredictor(spec.alpha, dense, forest)
         if not (job.cross or job.judged):
             return Fitted(predictor)
-        interval = forest.out_of_bag(features, spec.alpha)
-        return Fitted(predictor, Forecast.from_interval(interval, spec.alpha))
+        return Fitted(predictor, predictor.forecast(features, out_of_bag=True))
 
     def load(self, spec: Spec, arrays: Arrays) -> Predictor:
         dense = Dense.from_arrays(under("dense", arrays))

@@ -85,7 +85,8 @@ def _cross_calibrated(
     model: Model, held_out: HeldOut, raw: Forecast, groups: np.ndarray | None = None
 ) -> Interval:
     calibrated = np.empty((3, len(held_out.targets)))
-    blank = Calibrator.init(model.calibrator.floor if raw is held_out.forecast else floor_of(raw))
+    floor = model.calibrator.floor if raw is held_out.forecast else floor_of(raw)
+    blank = Calibrator.init(floor, support=model.calibrator.support)
     for part in np.unique(held_out.parts):
         own = held_out.parts == part
         others = ~own if (~own).sum() >= rows_needed(model.alpha) else np.ones_like(own)
@@ -143,7 +144,7 @@ def _periods(model: Model, held_out: HeldOut, interval: Interval) -> list[Period
 
 def assess(model: Model, held_out: HeldOut, before: Interval | None = None) -> Assessment:
     """Scores the model at its own alpha. `before` is an earlier calibration's intervals."""
-    table, raw, targets, _ = held_out
+    table, raw, targets = held_out[:3]
     group = model.roles.group
     names = None if group is None else table.labels(group, as_written=True)
 

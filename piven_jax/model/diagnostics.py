@@ -10,6 +10,7 @@ from piven_jax.data.tables.schema import Schema
 from piven_jax.data.tables.table import Table, list_names
 from piven_jax.errors import alpha_doubts
 from piven_jax.folds import Repeats
+from piven_jax.model.around import in_sample_sign
 from piven_jax.model.fitting import Prepared
 from piven_jax.model.model import HeldOut, Model
 from piven_jax.model.roles import Roles
@@ -21,15 +22,25 @@ _OUTLIER = 1000  # Times as far from the median as all but 1% of the targets.
 def review(prepared: Prepared) -> tuple[list[str], list[str]]:
     """Notes and warnings about the training rows."""
     table, schema, roles = prepared.table, prepared.encoder, prepared.plan.roles
-    features, targets = prepared.rows.inputs.features, prepared.rows.targets
+    features, targets = prepared.rows.inputs.features, prepared.targets
     notes = [*table.notes, *_repeat_notes(prepared.repeats, roles)]
     warnings = [*alpha_doubts(prepared.plan.spec.alpha), *_target_warnings(table, targets)]
     if prepared.reserved is not None:
-        warnings = list(dict.fromkeys(warnings + _target_warnings(*prepared.reserved)))
+        warnings = list(dict.fromkeys(warnings + _target_warnings(*prepared.reserved[:2])))
     if isinstance(schema, Schema):
         notes += _dependence_notes(table, schema, features, roles)
-        leaks = find_leaks(features, schema.categorical, schema.feature_names, targets)
-        warnings = [*schema.warnings, *warnings, *leaks]
+        warnings = [*schema.warnings, *warnings]
+        ours = np.array([name != roles.around for name in schema.feature_names], bool)
+        names = [name for name in schema.feature_names if name != roles.around]
+        others = features if ours.all() else features[:, ours]
+        warnings += find_leaks(others, schema.categorical[ours], names, targets)
+    centres = roles.centres(table)
+    if centres is not None and (sign := in_sample_sign(prepared.rows.inputs, centres, targets)):
+        warnings.append(
+            f"The predictions in {quote(str(roles.around))} look as if their model was trained on "
+            f"these rows: {sign}. The intervals would then be too narrow. Give held-out "
+            "predictions, such as those of scikit-learn's cross_val_predict."
+        )
     return notes, warnings
 
 

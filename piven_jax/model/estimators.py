@@ -20,7 +20,8 @@ from piven_jax import metrics
 from piven_jax.data.tables.schema import Schema
 from piven_jax.data.tables.table import Table, as_table, made_up
 from piven_jax.errors import UserError, alpha_doubts
-from piven_jax.intervals import Interval
+from piven_jax.forecasts import Forecast
+from piven_jax.intervals import Interval, ordered
 from piven_jax.learners.registry import resolve
 from piven_jax.model import diagnostics, fitting, saving
 from piven_jax.model.model import Model, Prediction
@@ -32,7 +33,7 @@ _TYPES: dict[tuple[str, ...], tuple[Any, str]] = {
     ("alpha", "calibration_share"): (numbers.Real, "a number"),
     ("min_target", "max_target"): (numbers.Real | None, "a number"),
     ("num_folds",): (numbers.Integral | None, "a whole number"),
-    ("group", "subject", "time"): (Hashable, "one column's label or position in X"),
+    ("group", "subject", "time", "around"): (Hashable, "one column's label or position in X"),
     ("options",): (Mapping | None, "a dict"),
 }
 
@@ -55,6 +56,8 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
       group: a column of segments, each calibrated on its own.
       subject: a column whose rows are held out together. It is not learned.
       time: a column of dates or numbers that orders the folds.
+      around: a column of held-out predictions from your own model. They stay the point, and the
+        distribution of their errors is learned.
       drop: columns not to learn from.
       categorical, numeric: columns of labels or of amounts, whatever they look like.
       min_target, max_target: values that the target cannot pass, such as 0 for a price.
@@ -82,6 +85,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         group: ColumnKey | None = None,
         subject: ColumnKey | None = None,
         time: ColumnKey | None = None,
+        around: ColumnKey | None = None,
         drop: Sequence[ColumnKey] = (),
         categorical: Sequence[ColumnKey] = (),
         numeric: Sequence[ColumnKey] = (),
@@ -100,6 +104,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         self.group = group
         self.subject = subject
         self.time = time
+        self.around = around
         self.drop = drop
         self.categorical = categorical
         self.numeric = numeric
@@ -109,8 +114,12 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Trains and calibrates. Doubts about the data, such as a leak, come as warnings."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Trains and calibrates. Doubts about the data, such as a leak, come as warnings.
+
+        Args:
+          sample_weight: how much each row counts, in training and calibration. 0 drops a row.
+        """
         for names, (kind, words) in _TYPES.items():
             for name in names:
                 _check_type(name, getattr(self, name), kind, words)
@@ -121,7 +130,8 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         labels = list(X.columns) if isinstance(X, pd.DataFrame) else []
         plan = self._plan(table, labels, getattr(y, "name", None))
         encoder = functools.partial(fitting.table_encoder, allow_constant=True)
-        prepared = fitting.prepare(table, targets, plan, fit_encoder=encoder)
+        weights = _weights(sample_weight, len(targets))
+        prepared = fitting.prepare(table, targets, plan, weights=weights, fit_encoder=encoder)
         notes, doubts = diagnostics.review(prepared)
         _warn(doubts)
         model, held_out = fitting.fit(prepared, progress=self.verbose)
@@ -131,25 +141,44 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The point for each row."""
+        """Each row's typical value. For totals, add up `predict_distribution(X).mean` instead."""
         table = self._aligned(X)
         return self.model_.points(table)
 
-    def predict_interval(self, X: Any, alpha: float | None = None) -> Interval:
-        """Arrays `lower`, `upper` and `point` at any miss rate. Levels nest."""
-        return self._prediction(X, alpha).interval
+    def predict_interval(
+        self, X: Any, alpha: float | None = None, *, side: str = "both"
+    ) -> Interval:
+        """Arrays `lower`, `upper` and `point` at any miss rate. Levels nest.
+
+        Args:
+          side: "upper" gives an upper bound that all but `alpha` of the targets stay under, and
+            "lower" a lower one. The open side is infinite, or the target's limit.
+        """
+        return self._prediction(X, alpha, side=side).interval
+
+    def predict_distribution(self, X: Any) -> Forecast:
+        """Each row's calibrated distribution, with `quantile`, `cdf`, `mean` and `sample`."""
+        table = self._aligned(X)
+        _warn(self.model_.distribution_doubts())
+        return self.model_.forecast(table)
 
     def predict_frame(
-        self, X: Any, alpha: float | None = None, *, max_width: float | None = None
+        self,
+        X: Any,
+        alpha: float | None = None,
+        *,
+        max_width: float | None = None,
+        side: str = "both",
     ) -> pd.DataFrame:
         """The columns lower, point, upper, alpha and flags of `piven predict`, on `X`'s index."""
-        frame = self._prediction(X, alpha, max_width).frame()
+        frame = self._prediction(X, alpha, max_width, side).frame()
         return frame.set_axis(X.index) if isinstance(X, pd.DataFrame) else frame
 
-    def calibrate(self, X: Any, y: Any) -> Self:
+    def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Replaces the calibration with one from these rows, which training must not have seen."""
         table = self._aligned(X)
-        held_out, doubts = self.model_.hold_out(table, _targets(X, y))
+        weights = _weights(sample_weight, len(table))
+        held_out, doubts = self.model_.hold_out(table, _targets(X, y), weights)
         model = self.model_.calibrated_on(held_out, "later")
         _warn([*doubts, *diagnostics.calibration_warnings(model, held_out)])
         self.model_ = model
@@ -181,6 +210,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
             group=roles.group,
             subject=roles.subject,
             time=roles.time,
+            around=roles.around,
             drop=(*roles.ids, *(name for name, why in schema.unused.items() if why == "dropped")),
             min_target=model.limits.low,
             max_target=model.limits.high,
@@ -208,11 +238,12 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         self.model_, self.columns_, self.notes_ = model, model.encoder.describe(), list(notes)
 
     def _prediction(
-        self, X: Any, alpha: float | None, max_width: float | None = None
+        self, X: Any, alpha: float | None, max_width: float | None = None, side: str = "both"
     ) -> Prediction:
         _check_type("alpha", alpha, numbers.Real | None, "one number a call")
         table = self._aligned(X)
-        prediction = self.model_.predict(table, alpha, max_width)
+        prediction = self.model_.predict(table, alpha, max_width, side)
+        _warn([] if side == "both" else self.model_.distribution_doubts(), stacklevel=4)
         _warn([] if alpha is None else alpha_doubts(alpha), stacklevel=4)
         return prediction
 
@@ -244,6 +275,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
                 group=name(self.group),
                 subject=name(self.subject),
                 time=name(self.time),
+                around=name(self.around),
             ),
             Limits(self.min_target, self.max_target),
             self.calibration,
@@ -265,13 +297,42 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         return schema.align(table)
 
 
-def interval_scorer(estimator: PivenRegressor | Pipeline, X: Any, y: Any) -> float:
-    """Minus the mean interval score at the estimator's alpha, for `scoring=` in a grid search."""
-    while isinstance(estimator, Pipeline):
+def interval_scorer(estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any = None) -> float:
+    """Minus the mean interval score at the estimator's alpha, for `scoring=` in a grid search.
+
+    The `PivenRegressor` may stand inside pipelines, searches and target transforms.
+    """
+    interval, alpha = _inner_interval(estimator, X)
+    scores = metrics.row_interval_scores(interval, _targets(X, y), alpha=alpha)
+    return -float(np.average(scores, weights=_weights(sample_weight, len(scores))))
+
+
+def _inner_interval(estimator: Any, X: Any) -> tuple[Interval, float]:
+    if isinstance(estimator, PivenRegressor):
+        return estimator.predict_interval(X), estimator.model_.alpha
+    if isinstance(estimator, Pipeline):
         X = estimator[:-1].transform(X) if len(estimator) > 1 else X
-        estimator = estimator[-1]
-    interval = estimator.predict_interval(X)
-    return -float(metrics.interval_score(interval, _targets(X, y), alpha=estimator.model_.alpha))
+        return _inner_interval(estimator[-1], X)
+    if hasattr(estimator, "transformer_"):  # A transformed target, which may be turned round.
+        interval, alpha = _inner_interval(estimator.regressor_, X)
+        undo = estimator.transformer_.inverse_transform
+        return ordered(interval.map(lambda values: np.ravel(undo(values[:, None])))), alpha
+    # A search, a selector of features, or a frozen estimator.
+    for name in ("best_estimator_", "estimator_", "estimator"):
+        if hasattr(estimator, name):
+            X = estimator.transform(X) if hasattr(estimator, "get_support") else X
+            return _inner_interval(getattr(estimator, name), X)
+    raise UserError(
+        f"interval_scorer found no fitted PivenRegressor in this {type(estimator).__name__}."
+    )
+
+
+def _weights(sample_weight: Any, num_rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    if np.shape(sample_weight) != (num_rows,):
+        raise UserError(f"sample_weight must have one number for each of the {num_rows} rows.")
+    return as_table(pd.DataFrame({"sample_weight": sample_weight})).numbers("sample_weight")
 
 
 def _check_type(name: str, value: Any, kind: Any, words: str) -> None:

@@ -16,11 +16,13 @@ from piven_jax.folds import Repeats, assign_folds, find_repeats, hash_rows, hold
 from piven_jax.learners.contract import Fitted, Job, Spec
 from piven_jax.learners.registry import get_learner
 from piven_jax.model.encoders import Encoder
-from piven_jax.model.model import NUM_PARTS, HeldOut, Model, parts_of
+from piven_jax.model.model import NUM_PARTS, HeldOut, Model, around, parts_of
 from piven_jax.model.roles import Limits, Roles
 from piven_jax.model.seen import Seen
+from piven_jax.model.weights import Labelled, weigh
 from piven_jax.order_statistics import rows_needed
 from piven_jax.rows import Rows
+from piven_jax.support import fit_support
 
 CALIBRATIONS = ("cross", "split", "none")
 MIN_ROWS = 10
@@ -68,8 +70,9 @@ class Prepared(NamedTuple):
 
     Attributes:
       plan: with the columns named as the table spells them.
-      table, rows: the training rows, as given and as encoded.
-      reserved: for split calibration, the held-out table and its targets.
+      table, targets: the training rows, as given.
+      rows: the same, for the learner. With `around`, their targets are the errors.
+      reserved: the rows that split calibration holds out.
       parts: `HeldOut.parts` of those rows, or else of the training rows.
       split: see `Job`.
     """
@@ -77,8 +80,9 @@ class Prepared(NamedTuple):
     plan: Plan
     encoder: Encoder
     table: Table
+    targets: np.ndarray
     rows: Rows
-    reserved: tuple[Table, np.ndarray] | None
+    reserved: Labelled | None
     parts: np.ndarray
     repeats: Repeats
     split: int
@@ -102,12 +106,14 @@ def table_encoder(table: Table, plan: Plan, allow_constant: bool = False) -> Enc
     ignore = {table.require(name, "--drop"): "dropped" for name in plan.drop}
     if roles.subject is not None:
         ignore[roles.subject] = "the subject"
+    if roles.weight is not None:
+        ignore[roles.weight] = "the weight"
     return fit_schema(
         table,
         target=roles.target if roles.target in table.names else None,
         ignore=ignore | dict.fromkeys(roles.ids, "the id"),
         categorical=plan.categorical,
-        numeric=plan.numeric,
+        numeric=[*plan.numeric, *filter(None, [roles.around])],
         allow_constant=allow_constant,
     )
 
@@ -117,13 +123,16 @@ def prepare(
     targets: np.ndarray,
     plan: Plan,
     *,
+    weights: np.ndarray | None = None,
     fit_encoder: Callable[[Table, Plan], Encoder] = table_encoder,
     split: int = 0,
 ) -> Prepared:
     """Encodes the rows, whose `targets` are finite, and decides which to hold out."""
+    plan = dataclasses.replace(plan, roles=_spelled_as_in(table, plan.roles))
+    table, targets, weights = labelled = weigh(table, targets, weights, plan.roles.weight)
     if len(table) < MIN_ROWS:
         raise UserError(f"Fitting needs at least {MIN_ROWS} rows, not {len(table)}. Add rows.")
-    plan = dataclasses.replace(plan, roles=_spelled_as_in(table, plan.roles))
+    plan.roles.centres(table)
     plan.limits.check(table, targets)
     spec, roles, encoder = plan.spec, plan.roles, fit_encoder(table, plan)
     inputs = encoder.encode(table).inputs
@@ -133,8 +142,8 @@ def prepare(
     if plan.calibration == "split":
         held = _reserve(plan, units, times)
         parts = parts_of(units[held], None if times is None else times[held], spec.seed)
-        reserved = table.take(held), targets[held]
-        table, targets, units = table.take(~held), targets[~held], units[~held]
+        reserved, units = labelled.take(held), units[~held]
+        table, targets, weights = labelled.take(~held)
         times = None if times is None else times[~held]
         # The guarantee needs the calibration rows to be as new to the model as later rows.
         encoder = fit_encoder(table, plan)
@@ -144,8 +153,10 @@ def prepare(
     if reserved is None:
         parts = folds * min(NUM_PARTS, folds.max() + 1) // (folds.max() + 1)
     independent = not (roles.subject or roles.time or repeats.together or plan.num_folds)
-    rows = Rows(inputs, targets, None, folds, independent)
-    return Prepared(plan, encoder, table, rows, reserved, parts, repeats, split)
+    learned = targets if (centres := roles.centres(table)) is None else targets - centres
+    weights = None if weights is None else weights / weights.mean()
+    rows = Rows(inputs, learned, weights, folds, independent)
+    return Prepared(plan, encoder, table, targets, rows, reserved, parts, repeats, split)
 
 
 def fit_all(prepared: Sequence[Prepared], *, kept: bool = True, **how: Any) -> list[Built]:
@@ -171,13 +182,15 @@ def _build(prepared: Prepared, fitted: Fitted, kept: bool) -> Built:
     plan, table, rows = prepared.plan, prepared.table, prepared.rows
     held_out, floor = None, 1.0
     if fitted.held_out is not None:
-        held_out = HeldOut(table, fitted.held_out, rows.targets, prepared.parts)
+        forecast = around(fitted.held_out, plan.roles.centres(table))
+        held_out = HeldOut(table, forecast, prepared.targets, prepared.parts, rows.weights)
         floor = floor_of(fitted.held_out)
     elif kept or plan.calibration != "none":
         some = slice(None, None, -(-len(rows) // _ROWS_FOR_FLOOR))
         floor = floor_of(fitted.predictor.predict(rows.inputs.take(some)))
-    hashes = np.sort(hash_rows(rows.inputs.features, rows.targets)) if kept else np.empty(0)
+    hashes = np.sort(hash_rows(rows.inputs.features, prepared.targets)) if kept else np.empty(0)
     seen = Seen(hashes, plan.roles.subject_hashes(table), float(prepared.repeats.by_chance.mean()))
+    support = fit_support(prepared.targets).within(plan.limits.low, plan.limits.high)
     model = Model(
         prepared.encoder,
         plan.roles,
@@ -185,18 +198,20 @@ def _build(prepared: Prepared, fitted: Fitted, kept: bool) -> Built:
         plan.spec,
         fitted.predictor,
         seen,
-        Calibrator.init(floor),
+        Calibrator.init(floor, support=support),
     )
     if prepared.reserved is not None:
-        table, targets = prepared.reserved
-        held_out = HeldOut(table, model.uncalibrated(table), targets, prepared.parts)
+        table, targets, weights = prepared.reserved
+        held_out = HeldOut(table, model.uncalibrated(table), targets, prepared.parts, weights)
     if held_out is not None and plan.calibration != "none":
         model = model.calibrated_on(held_out, plan.calibration)
     return Built(model, held_out, fitted)
 
 
 def _spelled_as_in(table: Table, roles: Roles) -> Roles:
-    named = {role: getattr(roles, role) for role in ("group", "subject", "time")}
+    named = {
+        role: getattr(roles, role) for role in ("group", "subject", "time", "weight", "around")
+    }
     found = {
         role: table.require(name, f"--{role}") for role, name in named.items() if name is not None
     }
@@ -205,7 +220,7 @@ def _spelled_as_in(table: Table, roles: Roles) -> Roles:
     if target in (*ids, *found.values()):
         raise UserError(
             f"{quote(str(target))} is the target, which new rows will not have. "
-            "Give --id, --group, --subject and --time other columns."
+            "Give --id, --group, --subject, --time, --weight and --around other columns."
         )
     return dataclasses.replace(roles, target=target, ids=ids, **found)
 

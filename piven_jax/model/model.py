@@ -21,8 +21,10 @@ from piven_jax.learners.registry import get_learner
 from piven_jax.model.encoders import Encoder
 from piven_jax.model.roles import Limits, Roles
 from piven_jax.model.seen import Seen
+from piven_jax.model.weights import weigh
 from piven_jax.order_statistics import check_enough_rows
 from piven_jax.rows import Inputs
+from piven_jax.support import Support
 
 NUM_PARTS = 5
 _CHUNK_ROWS = 65_536
@@ -40,6 +42,7 @@ class HeldOut(NamedTuple):
     forecast: Forecast
     targets: np.ndarray
     parts: np.ndarray
+    weights: np.ndarray | None = None
 
 
 class Prediction(NamedTuple):
@@ -58,6 +61,7 @@ class Prediction(NamedTuple):
     targets: np.ndarray | None
     flags: dict[str, np.ndarray]
     notes: tuple[str, ...]
+    forecast: Forecast
 
     def frame(self) -> pd.DataFrame:
         """The columns lower, point, upper, alpha and flags."""
@@ -99,37 +103,61 @@ class Model:
                 f"{table.where(int(finite.argmin()))}: the model gives no finite bounds. "
                 "Check the row for extreme values."
             )
-        return forecast
+        return around(forecast, self.roles.centres(table))
 
     def calibrated(self, table: Table, raw: Forecast) -> Forecast:
         """The `uncalibrated` forecast of `table`, after calibration."""
         groups = self.roles.groups(table) if self.calibrator.by_group else None
         if groups is not None:
             groups = _with_gaps_as_in(groups, self.calibrator.by_group)
-        return self.calibrator.apply(raw, groups)
+        return self._limited(self.calibrator.apply(raw, groups))
+
+    def _limited(self, forecast: Forecast) -> Forecast:
+        """With the user's limits. Their own points keep to those, but not to learned ones."""
+        limits = self.limits.low, self.limits.high
+        is_ours = self.calibrated_by != "none" and self.roles.around is None
+        point = (
+            (self.calibrator.support if is_ours else Support()).within(*limits).clip(forecast.point)
+        )
+        return dataclasses.replace(forecast, point=point, support=forecast.support.within(*limits))
 
     def forecast(self, data: Any) -> Forecast:
         """The calibrated forecast for a `Table`, a data frame or an array."""
         table = self.encoder.align(data)
         return self.calibrated(table, self.uncalibrated(table))
 
-    def bounds(self, forecast: Forecast, alpha: float) -> Interval:
-        """The interval that users get: ordered, and within the limits."""
-        return self.limits.apply(ordered(forecast.interval(alpha)))
+    def bounds(self, forecast: Forecast, alpha: float, side: str = "both") -> Interval:
+        """The interval that users get: within the limits, and uncrossed even if uncalibrated."""
+        interval = self._limited(forecast).interval(alpha, side)
+        return interval if forecast.rulers or side != "both" else ordered(interval)
 
     def points(self, data: Any) -> np.ndarray:
         """The points alone, which calibration does not move."""
-        point = self.uncalibrated(self.encoder.align(data)).point
-        return self.limits.apply(Interval(point, point, point)).point
+        return self._limited(self.uncalibrated(self.encoder.align(data))).point
+
+    def distribution_doubts(self) -> list[str]:
+        """Why its quantiles and one-sided bounds may not hold their levels."""
+        if self.calibrator.unsigned_alpha is None or self.calibrated_by == "none":
+            return []
+        return [
+            "This model was stored by an earlier release, which did not record on which side its "
+            "errors fell, so both tails are taken to be alike. To give each its own level, "
+            "calibrate it on new rows or fit again."
+        ]
 
     def predict(
-        self, data: Any, alpha: float | None = None, max_width: float | None = None
+        self,
+        data: Any,
+        alpha: float | None = None,
+        max_width: float | None = None,
+        side: str = "both",
     ) -> Prediction:
         """Intervals and flags for a `Table`, a data frame or an array.
 
         Args:
           alpha: any miss rate that the calibration has enough rows for.
           max_width: wider intervals are flagged.
+          side: see `Forecast.interval`.
         """
         alpha = self.alpha if alpha is None else alpha
         if self.calibrated_by != "none":
@@ -139,7 +167,7 @@ class Model:
         table = self.encoder.align(data)
         encoded = self.encoder.encode(table)
         forecast = self.calibrated(table, self.uncalibrated(table, encoded.inputs))
-        interval, flags = self.bounds(forecast, alpha), encoded.flags
+        interval, flags = self.bounds(forecast, alpha, side), encoded.flags
         notes = encoded.notes + encoded.warnings
         if forecast.groups is not None:
             falls_back = np.array([ruler.falls_back(alpha) for ruler in forecast.rulers])
@@ -153,30 +181,35 @@ class Model:
             notes += self.seen.notes(hash_rows(encoded.features, targets))
         flags = {name: rows for name, rows in flags.items() if rows.any()}
         notes += tuple(alpha_doubts(alpha))
-        return Prediction(table, interval, alpha, targets, flags, (*table.notes, *notes))
+        return Prediction(table, interval, alpha, targets, flags, (*table.notes, *notes), forecast)
 
     def calibrated_on(self, held_out: HeldOut, how: str) -> "Model":
         """A copy whose calibration comes from these rows alone."""
-        calibrator = Calibrator.init(self.calibrator.floor).update(
-            held_out.forecast, held_out.targets, self.roles.groups(held_out.table)
+        calibrator = self.calibrator.emptied().update(
+            held_out.forecast, held_out.targets, self.roles.groups(held_out.table), held_out.weights
         )
         return dataclasses.replace(self, calibrated_by=how, calibrator=calibrator)
 
-    def hold_out(self, table: Table, targets: np.ndarray) -> tuple[HeldOut, list[str]]:
+    def hold_out(
+        self, table: Table, targets: np.ndarray, weights: np.ndarray | None = None
+    ) -> tuple[HeldOut, list[str]]:
         """Rows that the user brings for `calibrated_on`, without any that were trained on.
 
         Args:
           table: after `encoder.align`.
           targets: without gaps.
+          weights: by default, the column that weighed the training rows.
 
         Returns:
           The rows, and warnings about them.
         """
+        rows = weigh(table, targets, weights, self.roles.weight)
+        table, targets, _ = rows
         self.limits.check(table, targets)
         inputs = self.encoder.encode(table).inputs
         new, warnings = self.seen.new_rows(table, hash_rows(inputs.features, targets))
         check_enough_rows(int(new.sum()), self.alpha)
-        table, inputs, targets = table.take(new), inputs.take(new), targets[new]
+        (table, targets, weights), inputs = rows.take(new), inputs.take(new)
         if known := np.isin(self.roles.subject_hashes(table), self.seen.subjects).sum():
             warnings.append(
                 f"The model was trained on {known:,} of these subjects ({self.roles.subject}), so "
@@ -184,7 +217,7 @@ class Model:
             )
         repeats = find_repeats(inputs.features, targets).units
         parts = parts_of(*self.roles.units(table, repeats), seed=self.spec.seed)
-        held_out = HeldOut(table, self.uncalibrated(table, inputs), targets, parts)
+        held_out = HeldOut(table, self.uncalibrated(table, inputs), targets, parts, weights)
         return held_out, warnings + self._mismatch_warnings(held_out)
 
     def _mismatch_warnings(self, held_out: HeldOut) -> list[str]:
@@ -209,6 +242,13 @@ class Model:
     def __setstate__(self, state: dict[str, Any]) -> None:
         predictor = get_learner(state["spec"].method).load(state["spec"], state["predictor"])
         vars(self).update(state, predictor=predictor)
+
+
+def around(errors: Forecast, centres: np.ndarray | None) -> Forecast:
+    """The forecast of the target, from that of the errors of the user's own points, if any."""
+    if centres is None:
+        return errors
+    return errors.with_values(centres, errors.curves.values + centres[:, None])
 
 
 def _with_gaps_as_in(groups: np.ndarray, known: Collection[str]) -> np.ndarray:

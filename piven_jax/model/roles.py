@@ -10,7 +10,6 @@ from piven_jax.data.tables.cells import quote
 from piven_jax.data.tables.table import Table
 from piven_jax.errors import UserError
 from piven_jax.folds import subject_units
-from piven_jax.intervals import Interval
 
 MAX_TARGET = 1e100  # Squares and their sums stay finite.
 
@@ -25,6 +24,8 @@ class Roles:
       group: segments, each with its own calibration.
       subject: rows that are held out together. Not learned.
       time: orders the folds.
+      weight: how much each row counts. Not learned.
+      around: another model's held-out predictions. They are the point; their errors are learned.
     """
 
     target: str | None = None
@@ -32,6 +33,20 @@ class Roles:
     group: str | None = None
     subject: str | None = None
     time: str | None = None
+    weight: str | None = None
+    around: str | None = None
+
+    def centres(self, table: Table) -> np.ndarray | None:
+        """The column `around`."""
+        if self.around is None:
+            return None
+        centres = table.numbers(table.require(self.around, "--around"))
+        if (wrong := ~(np.abs(centres) < MAX_TARGET)).any():
+            raise UserError(
+                f"{table.where(int(wrong.argmax()))} has no usable {quote(self.around)}, the "
+                "prediction that the distribution is built around. Fill it, or drop such rows."
+            )
+        return centres
 
     def groups(self, table: Table) -> np.ndarray | None:
         """Each row's group, spelled the same way in every file."""
@@ -77,10 +92,6 @@ class Limits:
             -math.inf if self.low is None else self.low,
             math.inf if self.high is None else self.high,
         )
-
-    def apply(self, interval: Interval) -> Interval:
-        """Cuts off what cannot happen, which loses no target and keeps levels nested."""
-        return interval.map(lambda values: values.clip(*self._range))
 
     def check(self, table: Table, targets: np.ndarray) -> None:
         """Refuses a target beyond the limits, or too large to compute with."""

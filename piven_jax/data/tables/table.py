@@ -99,6 +99,11 @@ class Table:
             f"{hint}It has {list_names(self.names)}."
         )
 
+    def split_names(self, given: Sequence[str]) -> tuple[str, ...]:
+        """Splits "a,b" into two names, unless a column is called that."""
+        lists = ([text] if self.find(text) is not None else text.split(",") for text in given)
+        return tuple(name for names in lists for name in names if name.strip())
+
     def cells(self, name: str) -> Cells:
         """A column, ready to be parsed."""
         name = self.require(name)

@@ -53,6 +53,13 @@ def draw_bag(seed: int, tree: int, num_rows: int, draws: int, folds: np.ndarray 
     return bag_of(drawn, num_rows)._replace(seen=seen)
 
 
+def weigh_bag(bag: Bag, weights: np.ndarray, seed: int, tree: int) -> Bag:
+    """The bag's rows drawn again by weight. Even the heaviest row is left out of some bags."""
+    chances = bag.counts * weights
+    random = np.random.default_rng([seed, 3, tree])
+    return bag._replace(counts=random.multinomial(bag.counts.sum(), chances / chances.sum()))
+
+
 def grow_tree(
     features: np.ndarray, targets: np.ndarray, bag: Bag, seed: int, tree: int, **options: Any
 ) -> Any:

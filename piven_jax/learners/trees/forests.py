@@ -33,6 +33,7 @@ from piven_jax.learners.trees.bagging import (
     for_trees,
     grow_tree,
     robust_scaler,
+    weigh_bag,
 )
 from piven_jax.learners.trees.leaf_targets import (
     LeafTargets,
@@ -108,17 +109,23 @@ class Forest:
         A row that every tree saw, which takes very few trees, gets the others' median figures.
         """
         check_alpha(alpha)
+        return _interval(self.summary(features, [alpha / 2, 1 - alpha / 2], out_of_bag=True))
+
+    def summary(self, features: ArrayLike, levels: ArrayLike, *, out_of_bag: bool) -> np.ndarray:
+        """[n, k + 1]: the quantiles at k levels, then the mean."""
         features = self._checked(features)
+        if not out_of_bag:
+            return self._summarise(features, levels)
         if self.in_bag is None or self.in_bag.shape[1] != -(-len(features) // 8):
             raise UserError(
                 "out_of_bag takes the training rows, and a forest that was just fitted."
             )
-        summary = self._summarise(features, [alpha / 2, 1 - alpha / 2], self.in_bag)
+        summary = self._summarise(features, levels, self.in_bag)
         seen_by_all = np.isnan(summary[:, -1])
         if seen_by_all.all():
             raise UserError("Every tree saw every row: out_of_bag needs more rows or trees.")
         summary[seen_by_all] = np.median(summary[~seen_by_all], axis=0)
-        return _interval(summary)
+        return summary
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Plain arrays for `numpy.savez`."""
@@ -205,6 +212,7 @@ def fit_forest(
     extra_trees: bool = False,
     max_leaf_targets: int | None = None,
     folds: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     seed: int = 0,
     progress: bool = False,
 ) -> Forest:
@@ -224,6 +232,7 @@ def fit_forest(
         `min_samples_leaf` and at least 64, thins only leaves that the tree failed to split.
       folds: [n], each row's fold. In place of a bootstrap each tree then takes the rows of 60% of
         the folds, and `out_of_bag` asks only the trees that saw nothing of a row's fold.
+      weights: [n], above 0. Each tree draws its rows in proportion to them.
       seed: of the bootstrap and the splits.
       progress: show a bar on a terminal.
     """
@@ -263,6 +272,7 @@ def fit_forest(
 
         def grow(tree: int) -> tuple[Any, Bag]:
             bag = draw_bag(seed, tree, len(targets), int(draws), codes)
+            bag = bag if weights is None else weigh_bag(bag, np.asarray(weights), seed, tree)
             estimator = grow_tree(scaled, scaled_targets, bag, seed, tree, **options)
             bar.update()
             return estimator, bag

@@ -1,0 +1,48 @@
+"""Whether the predictions that a user brings were made on the rows that their model trained on.
+
+Such errors are too small, and so would our distribution of them be.
+"""
+
+import numpy as np
+
+from piven_jax.data.tables.dense import fit_dense
+from piven_jax.learners.trees.forests import fit_forest
+from piven_jax.rows import Inputs
+
+_MOST_ROWS = 2000
+_FEWEST_ROWS = 40
+
+
+def in_sample_sign(inputs: Inputs, theirs: np.ndarray, targets: np.ndarray) -> str | None:
+    """In words, what gives them away; None if nothing does."""
+    errors = targets - theirs
+    repeated = np.unique(targets, return_counts=True)[1]
+    by_chance = repeated[repeated > 1].sum() / len(targets)
+    exact = np.mean(np.abs(errors) <= 1e-9 * targets.std())
+    if exact > min(by_chance + 0.2, 0.99):
+        return f"{exact:.0%} of them equal the target"
+    # Least squares, and boosting on it, leave their training errors with a sum of 0.
+    if abs(errors.sum()) < 1e-3 * errors.std():
+        return "their errors add up to exactly 0"
+    if len(targets) >= _FEWEST_ROWS and _follows_noise(inputs, theirs, targets):
+        return "they lean towards each row's own target further than the columns can explain"
+    return None
+
+
+def _follows_noise(inputs: Inputs, theirs: np.ndarray, targets: np.ndarray) -> bool:
+    """A model that saw a row moves part of the way from an honest prediction to its target.
+
+    What it moved is then correlated with the error that remains. A model that is merely better
+    than ours leaves an error that has nothing to do with how it differs from ours.
+    """
+    rows = np.random.default_rng(0).permutation(len(targets))[:_MOST_ROWS]
+    features, theirs, targets = inputs.features[rows], theirs[rows], targets[rows]
+    others = ~(features == theirs[:, None]).all(axis=0)
+    if not others.any():
+        return False
+    features = features[:, others]
+    features = fit_dense(features, inputs.categorical[others]).apply(features)
+    forest = fit_forest(features, targets, kind="forest_trees", num_trees=100, min_samples_leaf=3)
+    moved, left = theirs - forest.out_of_bag(features).point, targets - theirs
+    agreement = np.mean(np.sign(moved) * np.sign(left))
+    return bool(agreement > 0.2 + 3 / np.sqrt(len(rows)))

@@ -1,0 +1,87 @@
+"""The values that a target can take: its range, and any grid such as whole numbers or halves."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+_MOST_GRID_VALUES = 10_000  # On a finer grid, rounding gains nothing.
+_PILE_SHARE = 0.005
+_NO_GRID = np.empty(0)
+
+
+class Support(NamedTuple):
+    """A range and a grid. Moving a bound onto them loses no target that they hold.
+
+    Attributes:
+      grid: evenly spaced values, to the last bit as the targets spell them; empty if there is no
+        grid. It goes on beyond both ends.
+    """
+
+    low: float = -math.inf
+    high: float = math.inf
+    grid: np.ndarray = _NO_GRID
+
+    @property
+    def step(self) -> float:
+        """The grid's spacing; 0 without one."""
+        return float(np.ptp(self.grid) / (len(self.grid) - 1)) if len(self.grid) else 0.0
+
+    def clip(self, values: np.ndarray) -> np.ndarray:
+        """The nearest values within the range."""
+        return np.clip(values, self.low, self.high)
+
+    def nearest(self, values: np.ndarray) -> np.ndarray:
+        """The nearest values that the target can take."""
+        if len(self.grid):
+            places = np.floor((values - self.grid[0]) / self.step + 0.5)
+            known = places.clip(0, len(self.grid) - 1)
+            values = self.grid[known.astype(np.intp)]
+            if (beyond := places != known).any():
+                further = _tidy(values + (places - known) * self.step, self.step)
+                values = np.where(beyond, further, values)
+        return self.clip(values)
+
+    def within(self, low: float | None, high: float | None) -> "Support":
+        """With the user's limits, where given, in place of those that were learned."""
+        given = {"low": low, "high": high}
+        return self._replace(**{name: value for name, value in given.items() if value is not None})
+
+    def including(self, targets: np.ndarray) -> "Support":
+        """Without whatever these targets disprove."""
+        least, most = targets.min(initial=self.low), targets.max(initial=self.high)
+        low = self.low if least >= self.low else 0.0 if least >= 0 else -math.inf
+        wider = Support(low, self.high if most <= self.high else math.inf, self.grid)
+        return wider if (wider.nearest(targets) == targets).all() else wider._replace(grid=_NO_GRID)
+
+
+def _tidy(values: np.ndarray, step: float) -> np.ndarray:
+    """0.3 as a person would write it, and not 0.30000000000000004."""
+    return values.round(6 - math.floor(math.log10(step)))
+
+
+def fit_support(targets: np.ndarray) -> Support:
+    """A floor or cap that many rows share, 0 if no target is negative, and any grid."""
+    values, counts = np.unique(targets, return_counts=True)
+    if len(values) < 2:
+        return Support()
+
+    def is_pile(end: int, beside: int) -> bool:
+        # On a grid every value repeats, and a tail that thins out is no cap.
+        return bool(counts[end] >= max(3, _PILE_SHARE * len(targets), counts[beside] / 2))
+
+    low = values[0] if is_pile(0, 1) else 0.0 if values[0] >= 0 else -math.inf
+    return Support(float(low), float(values[-1]) if is_pile(-1, -2) else math.inf, _grid(values))
+
+
+def _grid(values: np.ndarray) -> np.ndarray:
+    steps = np.ptp(values) / np.diff(values).min()
+    if len(values) < 3 or not steps < _MOST_GRID_VALUES:
+        return values if list(values) == [0, 1] else _NO_GRID
+    step = np.ptp(values) / round(steps)
+    places = (values - values[0]) / step
+    if np.abs(places - places.round()).max() > 1e-3:
+        return _NO_GRID
+    grid = _tidy(values[0] + step * np.arange(round(steps) + 1), step)
+    grid[places.round().astype(np.intp)] = values
+    return grid
