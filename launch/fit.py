@@ -49,6 +49,7 @@ def _run(config: ConfigDict) -> None:
         given.drop,
         given.categorical,
         given.numeric,
+        given.text,
     )
     data, folder = Path(given.data).expanduser(), Path(given.model).expanduser()
     fit.run(data, folder, plan, options=read_options(), overwrite=given.overwrite)
@@ -65,6 +66,7 @@ def main() -> None:
     flags.DEFINE_multi_string("drop", [], "Columns not to learn from: a,b.")
     flags.DEFINE_multi_string("categorical", [], "Columns of labels, whatever they look like.")
     flags.DEFINE_multi_string("numeric", [], "Columns of amounts, whatever they look like.")
+    flags.DEFINE_multi_string("text", [], "Columns of free text, whatever they look like.")
     flags.DEFINE_string("group", None, "A column of segments to calibrate and report one by one.")
     flags.DEFINE_string("subject", None, "A column whose rows are held out together. Not learned.")
     flags.DEFINE_string("time", None, "A column of dates or numbers that orders the folds.")

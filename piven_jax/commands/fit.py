@@ -48,6 +48,7 @@ def run(
         drop=table.split_names(plan.drop),
         categorical=table.split_names(plan.categorical),
         numeric=table.split_names(plan.numeric),
+        text=table.split_names(plan.text),
     )
     prepared = fitting.prepare(table, targets, plan)
     notes, warnings = diagnostics.review(prepared)

@@ -94,6 +94,7 @@ class Learner(abc.ABC):
 
     has_bounds = True
     has_qualities = False
+    learns_text = False
 
     @abc.abstractmethod
     def defaults(self) -> dict[str, Any]:

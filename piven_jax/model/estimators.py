@@ -59,7 +59,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
       around: a column of held-out predictions from your own model. They stay the point, and the
         distribution of their errors is learned.
       drop: columns not to learn from.
-      categorical, numeric: columns of labels or of amounts, whatever they look like.
+      categorical, numeric, text: columns of labels, amounts or free text, whatever they look like.
       min_target, max_target: values that the target cannot pass, such as 0 for a price.
       options: the method's own settings, such as {"epochs": 100, "loss": {"beta": 0.3}}.
       random_state: the seed.
@@ -89,6 +89,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         drop: Sequence[ColumnKey] = (),
         categorical: Sequence[ColumnKey] = (),
         numeric: Sequence[ColumnKey] = (),
+        text: Sequence[ColumnKey] = (),
         min_target: float | None = None,
         max_target: float | None = None,
         options: Mapping[str, Any] | None = None,
@@ -108,6 +109,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         self.drop = drop
         self.categorical = categorical
         self.numeric = numeric
+        self.text = text
         self.min_target = min_target
         self.max_target = max_target
         self.options = options
@@ -193,8 +195,8 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
     def load(cls, folder: str | Path, *, trust_method: str | None = None) -> Self:
         """Reads a folder from `save`, `piven fit` or `piven calibrate`.
 
-        `categorical`, `numeric`, `num_folds` and `calibration_share` are not stored, so set them
-        again before a new `fit`.
+        `categorical`, `numeric`, `text`, `num_folds` and `calibration_share` are not stored, so set
+        them again before a new `fit`.
 
         Args:
           trust_method: the "module:name" that the model may import, if its method is your own.
@@ -281,7 +283,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
             self.calibration,
             self.calibration_share,
             self.num_folds,
-            *map(names, (self.drop, self.categorical, self.numeric)),
+            *map(names, (self.drop, self.categorical, self.numeric, self.text)),
         )
 
     def _aligned(self, X: Any) -> Table:

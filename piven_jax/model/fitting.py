@@ -39,7 +39,7 @@ class Plan:
       calibration: one of `CALIBRATIONS`.
       calibration_share: of the rows, that "split" holds out.
       num_folds: None leaves it to the method.
-      drop, categorical, numeric: columns whose treatment the user sets.
+      drop, categorical, numeric, text: columns whose treatment the user sets.
     """
 
     spec: Spec = dataclasses.field(default_factory=Spec)
@@ -51,6 +51,7 @@ class Plan:
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
     numeric: Sequence[str] = ()
+    text: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.calibration not in CALIBRATIONS:
@@ -114,6 +115,8 @@ def table_encoder(table: Table, plan: Plan, allow_constant: bool = False) -> Enc
         ignore=ignore | dict.fromkeys(roles.ids, "the id"),
         categorical=plan.categorical,
         numeric=[*plan.numeric, *filter(None, [roles.around])],
+        text=plan.text,
+        allow_text=get_learner(plan.spec.method).learns_text,
         allow_constant=allow_constant,
     )
 

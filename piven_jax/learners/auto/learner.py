@@ -50,6 +50,7 @@ class Auto(OneByOne):
     """The one recipe for any table."""
 
     has_qualities = True
+    learns_text = True
 
     def defaults(self) -> dict[str, Any]:
         return {"num_members": None, "epochs": None, "parts": ()}
