@@ -44,6 +44,27 @@ def check_coverage(names):
     assert metrics.picp(names["widened"], names["y"][2000:].to_numpy()) == pytest.approx(0.9, 0.03)
 
 
+def check_distributions(names):
+    plan, new = pd.read_csv("plan.csv"), names["new"]
+    expected = ((0.6 - new.age / 150) * new.power).sum() * np.exp(0.18)
+    assert plan["mean"].sum() == pytest.approx(expected, rel=0.1)
+    assert plan.point.sum() < 0.5 * expected and names["draws"].min() == 0
+    assert (new.cost <= plan["q0.9"]).mean() == pytest.approx(0.9, abs=0.03)
+    assert plan.p_above_100.mean() == pytest.approx((new.cost > 100).mean(), abs=0.03)
+
+
+def check_weights(names):
+    expected = (0.1 * names["X"].mileage * names["X"].years)[2000:]
+    assert names["expected_claims"].sum() == pytest.approx(expected.sum(), rel=0.05)
+
+
+def check_around(names):
+    lower, upper, rush = names["lower"], names["upper"], names["rush"][1500:].to_numpy()
+    np.testing.assert_array_equal(names["point"], names["new"].mine)
+    assert names["minutes"][1500:].between(lower, upper).mean() == pytest.approx(0.9, abs=0.04)
+    assert (upper - lower)[rush].mean() > 3 * (upper - lower)[~rush].mean()
+
+
 def check_experiments(names):
     page = Path("report.html").read_text("utf-8")
     assert "Paired differences from PIVEN" in page
