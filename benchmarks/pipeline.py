@@ -19,8 +19,8 @@ from piven_jax.data.images import pipeline
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.experiments import image_inputs
 from piven_jax.experiments.image_settings import resolve_each, set_up
-from piven_jax.launch.command import start_jax
 from piven_jax.launch.overrides import apply_overrides, split_overrides
+from piven_jax.neural import sharding
 from piven_jax.neural.networks.pretrained import load_weights
 from piven_jax.neural.training.image_programs import Programs
 from piven_jax.neural.training.streaming import device_batches, first_progress
@@ -30,7 +30,8 @@ ROUNDS, SECONDS_A_ROUND = 50, 0.25  # short, so that a drift in the machine's sp
 
 
 def main() -> None:
-    start_jax()
+    sharding.use_all_cores()
+    sharding.use_compilation_cache()
     config = apply_overrides(get_config("hc18"), split_overrides(sys.argv[1:])[1])
     plan, course, data = set_up(*resolve_each(config, [config.method]))
     design = plan.network.architecture

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from absl import flags
 
-from piven_jax.launch.command import run_command, start_jax
+from piven_jax.launch.command import run_command
 from piven_jax.launch.table_flags import define_table_flags, read_options
 
 
@@ -18,7 +18,6 @@ def _run() -> None:
     from piven_jax.commands import calibrate
 
     given = flags.FLAGS
-    start_jax()
     calibrate.run(
         *(Path(path).expanduser() for path in (given.model, given.data, given.out)),
         target=given.target,

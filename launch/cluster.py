@@ -1,29 +1,34 @@
 """The flags that join several processes into one run, and a short error when one goes missing.
 
-JAX answers a lost peer by aborting the process from native code, with a page of logs. So the work
-runs in a child process whose native logs go to a file, and its parent says what happened.
+JAX answers a lost peer by aborting the process from native code, with a page of logs, and does not
+answer a deadlock at all. So the work runs in a child process whose native logs go to a file, while
+its parent watches it and says what happened.
 """
 
+import contextlib
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
+import time
+import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from absl import flags
 
-from piven_jax.errors import UserError, check_at_least
+from piven_jax.errors import UserError, check_at_least, is_out_of_memory
+from piven_jax.files import cache_dir
 
-# Set in the child alone: the descriptor of the user's standard error.
-_STDERR_VARIABLE = "PIVEN_SUPERVISOR_STDERR"
+# Set in the child alone: the descriptors of the user's standard error, and of a pipe on which the
+# child says that it has joined.
+_DESCRIPTORS = "PIVEN_SUPERVISOR_DESCRIPTORS"
 _LOST_PEER_STATUS = 75
-_LOST_PEER_SIGNS = ("JAX distributed service detected fatal errors", "Gloo", "oordination service")
-_JOINED = "piven: every process has joined"
-_LOG_LINES_SHOWN = 20
+# A process that only waits takes under 1% of a core, for its heartbeats.
+_BUSY_SHARE = 0.03
 
 
 class Cluster(NamedTuple):
@@ -68,68 +73,116 @@ def read_cluster() -> Cluster | None:
 
 def run_together(cluster: Cluster, work: Callable[[], object]) -> None:
     """Joins the other processes and does `work`, in a child that runs this very command again."""
-    if _STDERR_VARIABLE in os.environ:
+    if _DESCRIPTORS in os.environ:
         _work_as_child(cluster, work)
     else:
         _supervise(cluster)
 
 
-def _check_can_listen(coordinator: str) -> None:
-    """gRPC would crash on a foreign address, and quietly share a port with another run."""
-    host, _, port = coordinator.rpartition(":")
+def _pulse_socket(cluster: Cluster) -> socket.socket:
+    """Where each process tells process 0 that it is busy: the coordinator's port, over UDP."""
+    host, _, port = cluster.coordinator.rpartition(":")
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    address, pulses = (host.strip("[]"), int(port)), socket.socket(family, socket.SOCK_DGRAM)
     try:
-        socket.create_server((host.strip("[]"), int(port)), family=family).close()
+        if cluster.process_id == 0:
+            # gRPC would crash on a foreign address, and quietly share a port with another run.
+            socket.create_server(address, family=family).close()
+            pulses.bind(address)
+        else:
+            pulses.connect(address)
     except OSError as error:
+        pulses.close()
+        verb = "reach" if cluster.process_id else "listen on"
         raise UserError(
-            f"Process 0 cannot listen on {coordinator}: {error.strerror}. "
-            "--coordinator must name its machine and a free port."
+            f"Process {cluster.process_id} cannot {verb} {cluster.coordinator}: {error.strerror}. "
+            "--coordinator must name the machine of process 0 and a free port."
         ) from None
+    return pulses
+
+
+def _is_readable(source: Any) -> bool:
+    return bool(select.select([source], [], [], 0)[0])
+
+
+def _processor_seconds(pid: int) -> float:
+    """What a process has used so far, with the workers that it has started."""
+    import psutil
+
+    seconds, process = 0.0, psutil.Process(pid)
+    for member in [process, *process.children(recursive=True)]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            seconds += sum(member.cpu_times()[:4])
+    return seconds
+
+
+def _watch(cluster: Cluster, child: subprocess.Popen, pulses: socket.socket, joined: int) -> bool:
+    """Waits for the child's end. Returns early, with False, if no process is doing any work.
+
+    Heartbeats go on during a deadlock, and one process may rightly wait long for another. What
+    marks a deadlock is that none of them uses its processor.
+    """
+    period, used, last_pulse = cluster.timeout / 5, 0.0, time.monotonic()
+    while True:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(period)
+            return True
+        before, used = used, _processor_seconds(child.pid)
+        is_busy = used - before > _BUSY_SHARE * period or not _is_readable(joined)
+        if cluster.process_id > 0:
+            if is_busy:
+                with contextlib.suppress(OSError):  # Process 0 has yet to start, or has ended.
+                    pulses.send(b"busy")
+            continue
+        while _is_readable(pulses):
+            is_busy |= pulses.recv(4) == b"busy"
+        if is_busy:
+            last_pulse = time.monotonic()
+        elif time.monotonic() - last_pulse > cluster.timeout:
+            return False
 
 
 def _supervise(cluster: Cluster) -> None:
-    if cluster.process_id == 0:
-        _check_can_listen(cluster.coordinator)
-    stderr = os.dup(sys.stderr.fileno())
-    with tempfile.TemporaryFile("w+", errors="replace") as file:
-        with subprocess.Popen(
+    name = f"{time.strftime('%Y%m%d-%H%M%S')}-process{cluster.process_id}-{os.getpid()}.log"
+    log = cache_dir() / "logs" / name
+    log.parent.mkdir(parents=True, exist_ok=True)
+    stderr, (joined, joining) = os.dup(sys.stderr.fileno()), os.pipe()
+    with (
+        _pulse_socket(cluster) as pulses,
+        log.open("w") as file,
+        subprocess.Popen(
             [sys.executable, *sys.orig_argv[1:]],
             stdin=subprocess.PIPE,
             stderr=file,
-            pass_fds=[stderr],
-            env={**os.environ, _STDERR_VARIABLE: str(stderr)},
-        ) as child:
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, lambda *_: child.terminate())
-            status = child.wait()
-        file.seek(0)
-        log = file.read()
-    if status == _LOST_PEER_STATUS or (status == -signal.SIGABRT and _is_about_a_peer(log)):
-        raise UserError(_lost_peer(cluster, has_joined=_JOINED in log))
-    if status < 0:
-        if -status not in (signal.SIGKILL, signal.SIGTERM):
-            print(*log.splitlines()[-_LOG_LINES_SHOWN:], sep="\n", file=sys.stderr)
-        raise UserError(
-            f"Process {cluster.process_id} was ended by {signal.Signals(-status).name}. "
-            "Start all the processes again to go on from the last checkpoint."
+            pass_fds=[stderr, joining],
+            env={**os.environ, _DESCRIPTORS: f"{stderr} {joining}"},
+        ) as child,
+    ):
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: child.terminate())
+        if not (has_ended := _watch(cluster, child, pulses, joined)):
+            child.kill()
+    status, again = child.returncode, "Start all of them again to go on from the last checkpoint."
+    if not has_ended:
+        cause = (
+            f"The processes are deadlocked: all were idle for {cluster.timeout} s (--peer_timeout)."
+            f" {again}"
         )
-    sys.exit(status)
-
-
-def _is_about_a_peer(text: str) -> bool:
-    return any(sign in text for sign in _LOST_PEER_SIGNS)
-
-
-def _lost_peer(cluster: Cluster, has_joined: bool) -> str:
-    if has_joined:
-        return (
+    elif status in (_LOST_PEER_STATUS, -signal.SIGABRT) and _is_readable(joined):
+        cause = (
             f"Another process has ended, or was silent for {cluster.timeout} s (--peer_timeout). "
-            "Start all of them again to go on from the last checkpoint."
+            + again
         )
-    return (
-        f"The {cluster.num_processes} processes did not all reach {cluster.coordinator} within "
-        f"{cluster.timeout} s. Start each with its own --process_id, or raise --peer_timeout."
-    )
+    elif status in (_LOST_PEER_STATUS, -signal.SIGABRT):
+        cause = (
+            f"The {cluster.num_processes} processes did not all reach {cluster.coordinator} within "
+            f"{cluster.timeout} s. Start each with its own --process_id, or raise --peer_timeout."
+        )
+    elif status < 0:
+        cause = f"Process {cluster.process_id} was ended by {signal.Signals(-status).name}. {again}"
+    else:
+        sys.exit(status)
+    raise UserError(f"{cause} Its log: {log}")
 
 
 def _end_with_parent(pipe: int) -> None:
@@ -139,19 +192,23 @@ def _end_with_parent(pipe: int) -> None:
 
 
 def _work_as_child(cluster: Cluster, work: Callable[[], object]) -> None:
+    from jax.errors import JaxRuntimeError
+
     from piven_jax.neural import distributed
 
-    sys.stderr = os.fdopen(int(os.environ.pop(_STDERR_VARIABLE)), "w", buffering=1)
+    stderr, joining = map(int, os.environ.pop(_DESCRIPTORS).split())
+    sys.stderr = os.fdopen(stderr, "w", buffering=1)
     threading.Thread(target=_end_with_parent, args=[sys.stdin.fileno()], daemon=True).start()
     # Gloo announces each connection on the native standard output.
     sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     try:
         distributed.initialize(*cluster)
-        os.write(2, f"{_JOINED}\n".encode())
+        os.write(joining, b"joined")
         work()
         distributed.from_writer(0)  # The others stay until the results are written.
-    except (RuntimeError, ValueError) as error:
-        if isinstance(error, UserError) or not _is_about_a_peer(str(error)):
+    except JaxRuntimeError as error:  # as from a collective whose other end has gone
+        if is_out_of_memory(error):
             raise
+        os.write(2, traceback.format_exc().encode())
         os._exit(_LOST_PEER_STATUS)  # A normal exit would wait for the lost process.

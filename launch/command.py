@@ -5,23 +5,32 @@ A binary defines its flags inside `main`, since absl's are global and would coll
 
 import atexit
 import contextlib
+import functools
 import gc
 import importlib
+import logging
+import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from absl import app, flags, logging
+from absl import app, flags
+from absl import logging as absl_logging
 from ml_collections import ConfigDict
 
-from piven_jax.errors import UserError, needs_extra, unknown
+from piven_jax import runtime
+from piven_jax.errors import UserError, is_out_of_memory, needs_extra, unknown
 from piven_jax.launch.cluster import define_cluster_flags, read_cluster, run_together
 from piven_jax.launch.overrides import apply_overrides, load_config, split_overrides
 
 FLAGS = flags.FLAGS
 _ABSL_REPEAT_NOTE = ";\n    repeat this option to specify a list of values"
+_GPU_ADVICE = (
+    " For an NVIDIA GPU install piven-jax[cuda13], or [cuda12] for a driver before 580. "
+    "To use the CPU on purpose, set JAX_PLATFORMS=cpu."
+)
 
 
 class _PathParser(flags.ArgumentParser):
@@ -60,8 +69,6 @@ def _parse_flags(arguments: list[str], required: Sequence[str], positional: bool
     except flags.UnrecognizedFlagError as error:
         names = [f"--{flag.name}" for flag in _own_flags()]
         raise unknown("flag", f"--{error.flagname}", names) from None
-    except flags.Error as error:
-        raise UserError(f"{error}. See --help.") from None
     if rest and not positional:
         raise UserError(f"Unexpected argument {rest[0]!r}. Write flags as --name=value.")
     for name in required:
@@ -70,8 +77,31 @@ def _parse_flags(arguments: list[str], required: Sequence[str], positional: bool
     return rest
 
 
+@functools.cache
+def _warn_once(text: str) -> None:
+    print(f"Warning: {text}", file=sys.stderr)
+
+
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    if repaired := runtime.repair_cache(str(message)):
+        _warn_once(repaired)
+    else:
+        print(f"Warning: {message}", file=sys.stderr)
+
+
+class _JaxWarnings(logging.Handler):
+    """JAX logs a fall back to the CPU, from `xla_bridge`, and nothing else tells of it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        cause = f": {record.exc_info[1]}" if record.exc_info else ""
+        _warn_once(record.getMessage() + cause + _GPU_ADVICE * (record.module == "xla_bridge"))
+
+
+def _quieten_libraries() -> None:
+    absl_logging.set_verbosity(absl_logging.WARNING)
+    absl_logging.get_absl_handler().setLevel(logging.ERROR)
+    logger = logging.getLogger("jax")
+    logger.handlers, logger.propagate = [_JaxWarnings()], False
 
 
 def _collect_garbage_less() -> None:
@@ -80,14 +110,12 @@ def _collect_garbage_less() -> None:
     atexit.register(gc.freeze)
 
 
-def start_jax() -> None:
-    """One CPU device for each core, and the compilation cache."""
-    from piven_jax.neural import sharding
+def announce_devices() -> None:
+    """Starts the backend for a command that trains, and says which devices it found."""
+    from piven_jax.neural import distributed, sharding
 
-    sharding.use_all_cores()
-    sharding.use_compilation_cache()
-    # As under `python -m`, so that --config.method=module:name finds a module in this folder.
-    sys.path.append("")
+    if distributed.is_writer():
+        print(f"Devices: {sharding.describe_devices()}", flush=True)
 
 
 def run_command(
@@ -121,7 +149,8 @@ def run_command(
         return
 
     def parse(argv: list[str]) -> list[Any]:
-        ordinary, overrides = split_overrides(argv[1:]) if configs else (argv[1:], {})
+        arguments = FLAGS.read_flags_from_files(argv[1:])
+        ordinary, overrides = split_overrides(arguments) if configs else (arguments, {})
         needed = [*required, "config"] if configs else required
         rest = _parse_flags(ordinary, needed, positional)
         config = [apply_overrides(load_config(FLAGS.config, configs), overrides)] if configs else []
@@ -129,21 +158,36 @@ def run_command(
 
     def call(arguments: list[Any]) -> None:
         if not FLAGS["verbosity"].present:
-            logging.set_verbosity(logging.ERROR)
+            _quieten_libraries()
         main(*arguments)
 
+    runtime.set_jax_defaults()
+    # As under `python -m`, so that --config.method=module:name finds a module in this folder.
+    sys.path.append("")
     _collect_garbage_less()
     warnings.showwarning = _show_warning
+    warnings.filterwarnings("always", runtime.CACHE_WARNING)  # Programs may share a name.
     # A terminal may lack some of the letters in a user's table.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app.run(call, flags_parser=parse)
     except UserError as error:
         sys.exit(f"Error: {error}")
+    except flags.Error as error:
+        sys.exit(f"Error: {error}. See --help.")
+    except BrokenPipeError:  # as from `| head`; Python would try the pipe again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except OSError as error:
         sys.exit(f"Error: {error}. Check the path, its permissions and the space on its disk.")
-    except MemoryError as error:
-        sys.exit(f"Error: Out of memory. {error}".rstrip(" .") + ". Make the job smaller.")
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not is_out_of_memory(error):
+            raise
+        cause = "".join(str(error).splitlines()[:1]).removeprefix("RESOURCE_EXHAUSTED: ")
+        sys.exit(
+            f"Error: Out of memory ({cause.rstrip('.') or 'on the host'}). Make the job smaller: "
+            "lower --config.batch_size or --config.num_members, or use a smaller network or table."
+        )
     except KeyboardInterrupt:
         print("Interrupted. What was finished is kept.", file=sys.stderr)
         sys.exit(130)
@@ -170,7 +214,7 @@ def run_experiment(
 
     def main(config: ConfigDict) -> None:
         def work() -> None:
-            start_jax()
+            announce_devices()
             with needs_extra(extra) if extra else contextlib.nullcontext():
                 module = importlib.import_module(f"piven_jax.experiments.{experiment}")
             module.run(config, FLAGS.workdir, **options())

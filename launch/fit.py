@@ -16,7 +16,7 @@ from pathlib import Path
 from absl import flags
 from ml_collections import ConfigDict
 
-from piven_jax.launch.command import run_command, start_jax
+from piven_jax.launch.command import announce_devices, run_command
 from piven_jax.launch.table_flags import define_table_flags, read_options
 
 
@@ -27,7 +27,7 @@ def _run(config: ConfigDict) -> None:
     from piven_jax.model.roles import Limits, Roles
 
     given = flags.FLAGS
-    start_jax()
+    announce_devices()
     for name in ("alpha", "quality"):
         if given[name].present:
             config[name] = given[name].value

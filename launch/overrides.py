@@ -1,52 +1,64 @@
-"""`--config=NAME` and `--config.field=value`, in any order and with short errors."""
+"""`--config=NAME` and `--config.field=value`, on top of `ml_collections.config_flags`.
 
+Beyond that library, the commands take packaged names, flags in any order, lists without quotes,
+None, an item of a tuple and new fields in an open section, and their errors are short.
+"""
+
+import ast
+import contextlib
 import importlib
 import inspect
+import re
 import runpy
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ml_collections import ConfigDict
+from absl import flags
+from ml_collections import ConfigDict, FieldReference, config_flags
+from ml_collections.config_dict import placeholder
 
 from piven_jax.errors import UserError, unknown
 
-_PREFIX = "--config."
-_OPEN_SECTIONS = (
-    "loss.",
-    "options.",
-    "tuned.",
-)  # Their names depend on the method and the dataset.
-_BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+# Their names depend on the method and the dataset. A flag may add one, of this type, to some.
+_NEW_FIELDS = {"loss": float, "options": object}
+_OPEN_SECTIONS = ("tuned.", *(f"{section}." for section in _NEW_FIELDS))
+_SWITCHES = {"yes": "true", "no": "false"}
 _EXPECTED = {
     bool: "true or false",
     int: "a whole number",
     float: "a number",
     tuple: "a list such as 1,2",
+    ConfigDict: "a dict such as \"{'name': 1}\"",
 }
 
 
 def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """The ordinary flags, and the text given for each config field."""
+    """The ordinary flags, and the last text given for each config field, in the order given."""
     ordinary, overrides, remaining = [], {}, list(arguments)
     while remaining:
         argument = remaining.pop(0)
-        if not argument.startswith(_PREFIX):
+        if not (found := re.fullmatch(r"--?(no)?config\.([^=]*)(?:=(.*))?", argument, re.DOTALL)):
             ordinary.append(argument)
             continue
-        name, equals, text = argument.removeprefix(_PREFIX).partition("=")
-        if not equals:
+        negated, name, text = found.groups()
+        if negated and text is not None:
+            raise UserError(f"--noconfig.{name} takes no value. Write --config.{name}={text}.")
+        if negated:
+            text = "false"
+        elif text is None:
             text = remaining.pop(0) if remaining and not remaining[0].startswith("--") else "true"
+        overrides.pop(name, None)
         overrides[name] = text
     return ordinary, overrides
 
 
 def load_config(name: str, families: Sequence[str]) -> ConfigDict:
     """`family:variant` is a packaged `get_config(variant)`; `file.py[:variant]` is the user's."""
-    file, suffix, rest = name.partition(".py")
-    if suffix and rest[:1] in ("", ":"):
-        config = _from_file(Path(file + suffix), rest[1:])
-        _check_fields(config, name, families[0])
+    if file := re.fullmatch(r"(.*?\.py)(?::(.*))?", name):
+        config = _from_file(Path(file[1]).expanduser(), file[2])
+        advice = f"Start from piven_jax.configs.{families[0]}.get_config()."
+        _check_fields(config, _fixed_names(_packaged(families[0])), name, advice)
         return config
     family, _, variant = name.lower().partition(":")
     if family not in families:
@@ -60,7 +72,7 @@ def _packaged(family: str, variant: str = "") -> ConfigDict:
     return get_config(variant) if variant else get_config()
 
 
-def _from_file(path: Path, variant: str) -> ConfigDict:
+def _from_file(path: Path, variant: str | None) -> ConfigDict:
     if not path.is_file():
         raise UserError(f"There is no config file {path}. Check the path of --config.")
     get_config = runpy.run_path(str(path)).get("get_config")
@@ -81,66 +93,123 @@ def _from_file(path: Path, variant: str) -> ConfigDict:
     return config
 
 
-def _check_fields(config: ConfigDict, name: str, family: str) -> None:
-    """A file's config has the packaged one's fields: a mistyped one would be ignored."""
+class _Field(NamedTuple):
+    """A value or a section of a config. A placeholder is optional: it may be None."""
 
-    def names(config: ConfigDict) -> list[str]:
-        fixed = [field for field, *_ in _fields(config) if not field.startswith(_OPEN_SECTIONS)]
-        return list(dict.fromkeys([*config.keys(), *fixed]))
+    section: ConfigDict
+    key: str
+    is_optional: bool
 
-    found, wanted = names(config), names(_packaged(family))
+    @property
+    def kind(self) -> type:
+        return self.section.get_type(self.key)
+
+
+def _fields(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, _Field]]:
+    for key, value in config.items(preserve_field_references=True):
+        yield prefix + key, _Field(config, key, value is None or isinstance(value, FieldReference))
+        if isinstance(config[key], ConfigDict):
+            yield from _fields(config[key], f"{prefix}{key}.")
+
+
+def _fixed_names(config: ConfigDict) -> list[str]:
+    return [name for name, _ in _fields(config) if not name.startswith(_OPEN_SECTIONS)]
+
+
+def _check_fields(config: ConfigDict, wanted: list[str], source: str, advice: str) -> None:
+    """A mistyped field would be ignored, and a missing one would fail far from its cause."""
+    found = _fixed_names(config)
     if missing := [field for field in wanted if field not in found]:
-        raise UserError(
-            f"The config in {name} has no field {missing[0]!r}. "
-            f"Start from piven_jax.configs.{family}.get_config()."
-        )
+        raise UserError(f"The config in {source} has no field {missing[0]!r}. {advice}")
     if extra := [field for field in found if field not in wanted]:
-        raise unknown(f"config field in {name},", extra[0], wanted)
+        raise unknown(f"config field in {source},", extra[0], wanted)
 
 
 def _item(text: str) -> Any:
     for kind in (int, float):
-        try:
+        with contextlib.suppress(ValueError):
             return kind(text)
-        except ValueError:
-            pass
     return text.strip("'\"")
 
 
-def _parse(name: str, text: str, kind: type) -> Any:
+class _ListParser(flags.ArgumentParser):
+    """A Python literal, or bare items between commas, which the library would read as one."""
+
+    def parse(self, argument: Any) -> Any:
+        if not isinstance(argument, str):  # the field's default
+            return argument
+        with contextlib.suppress(SyntaxError, ValueError):
+            if isinstance(literal := ast.literal_eval(argument), tuple | list):
+                return tuple(literal)
+        items = (item.strip() for item in argument.strip("()[] ").split(","))
+        return tuple(_item(item) for item in items if item)
+
+
+def _find(config: ConfigDict, name: str) -> _Field:
+    """The field of that name. A new one, in an open section, is checked later by its method."""
+    section, _, key = name.partition(".")
+    if section in _NEW_FIELDS and key.isidentifier() and section in config:
+        with config[section].unlocked(), config[section].ignore_type():
+            config[section][key] = placeholder(_NEW_FIELDS[section])
+    fields = dict(_fields(config))
+    if name in fields:
+        return fields[name]
+    choices = [name for name in _fixed_names(config) if fields[name].kind is not ConfigDict]
+    if "loss" in config:
+        choices += ["loss.beta", "loss.coverage_weight", "loss.softness"]
+    raise unknown("config field", name, choices)
+
+
+def _set_item(field: _Field, name: str, index: int, text: str) -> None:
+    """The library cannot change a tuple. One that is None starts empty, and may grow by one."""
+    if field.kind not in (tuple, list):
+        raise UserError(f"{name} is not a list. Write --config.{name}={text}.")
+    items = list(field.section[field.key] or ())
+    if index == len(items):
+        items.append(None)
+    if not -len(items) <= index < len(items):
+        raise UserError(f"{name} has no item {index}. Give the whole list: --config.{name}=1,2.")
+    items[index] = _item(text)
+    field.section[field.key] = field.kind(items)
+
+
+def _set(field: _Field, name: str, text: str) -> None:
+    if text == "None":
+        if not field.is_optional:
+            raise UserError(f"--config.{name} cannot be None. Give a value, or leave the flag out.")
+        field.section[field.key] = None
+        return
+    if field.kind is type(None):  # which the library cannot override
+        field.section[field.key] = _item(text)
+        return
+    value = _SWITCHES.get(text.lower(), text) if field.kind is bool else text
+    # As a subscript, the key may be any text, such as `lambda`.
+    arguments, parsed = ["piven", f"--config.section[{field.key!r}]={value}"], flags.FlagValues()
+    holder = ConfigDict({"section": field.section})
     try:
-        if kind is bool:
-            return _BOOLEANS[text.lower()]
-        if kind in (tuple, list):
-            items = (item.strip() for item in text.strip("()[] ").split(","))
-            return kind(_item(item) for item in items if item)
-        return kind(text) if kind in (int, float, str) else _item(text)
-    except (KeyError, ValueError):
-        raise UserError(f"{_PREFIX}{name} takes {_EXPECTED[kind]}, not {text!r}.") from None
-
-
-def _fields(config: ConfigDict, prefix: str = "") -> Iterator[tuple[str, ConfigDict, str]]:
-    for key, value in config.items():
-        if isinstance(value, ConfigDict):
-            yield from _fields(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, config, key
+        config_flags.DEFINE_config_dict(
+            "config", holder, flag_values=parsed, lock_config=False, sys_argv=arguments
+        )
+        parsed(arguments)
+    except (flags.Error, TypeError):
+        expected = _EXPECTED.get(field.kind, f"a {field.kind.__name__}, from a config file")
+        raise UserError(f"--config.{name} takes {expected}, not {text!r}.") from None
 
 
 def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> ConfigDict:
-    """Sets each field from its text. `loss` takes new names, which the method checks later."""
-    fields = {name: (section, key) for name, section, key in _fields(config)}
-    for name, text in overrides.items():
-        section_name, _, key = name.partition(".")
-        if name in fields:
-            section, key = fields[name]
-            section[key] = _parse(name, text, section.get_type(key))
-        elif section_name in ("loss", "options") and key.isidentifier() and section_name in config:
-            with (section := config[section_name]).unlocked():
-                section[key] = _parse(name, text, float if section_name == "loss" else object)
+    """Sets each field, or item such as `hidden[0]`, from its text."""
+    for kind in (tuple, list):
+        config_flags.register_flag_parser_for_type(kind, _ListParser())
+    names = _fixed_names(config)
+    for path, text in overrides.items():
+        name = re.sub(r"""\[['"](\w+)['"]\]""", r".\1", path)
+        if item := re.fullmatch(r"(.+)\[(-?\d+)\]", name):
+            _set_item(_find(config, item[1]), item[1], int(item[2]), text)
         else:
-            choices = [field for field in fields if not field.startswith("tuned.")]
-            if "loss" in config:
-                choices += ["loss.beta", "loss.coverage_weight", "loss.softness"]
-            raise unknown("config field", name, dict.fromkeys(choices))
+            _set(_find(config, name), name, text)
+        _check_fields(config, names, f"--config.{path}", "Give every field, or one at a time.")
+        section, _, key = name.partition(".")
+        if section in _NEW_FIELDS and key and config[section].get(key, text) is None:
+            with config[section].unlocked():  # so that the method's own value holds
+                del config[section][key]
     return config

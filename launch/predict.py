@@ -17,7 +17,7 @@ from typing import Any
 from absl import flags
 
 from piven_jax.errors import UserError, needs_extra
-from piven_jax.launch.command import run_command, start_jax
+from piven_jax.launch.command import run_command
 from piven_jax.launch.table_flags import define_table_flags, read_options
 
 
@@ -34,7 +34,6 @@ def _run() -> None:
     from piven_jax.messages import say, tell
 
     given = flags.FLAGS
-    start_jax()
     model, data, out = (Path(path).expanduser() for path in (given.model, given.data, given.out))
     names = ("alpha", "max_width", "escape", "overwrite", "trust_method")
     choices: dict[str, Any] = {name: given[name].value for name in names}

@@ -32,6 +32,11 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from error
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether the host or a device is full. XLA says so by a status that opens its message."""
+    return isinstance(error, MemoryError) or str(error).startswith("RESOURCE_EXHAUSTED")
+
+
 def check_alpha(alpha: float) -> None:
     """Refuses a miss rate outside (0, 1), NaN included."""
     if not 0 < alpha < 1:

@@ -5,16 +5,21 @@ import csv
 import json
 import math
 import os
+import shutil
+import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 import platformdirs
 from numpy.typing import ArrayLike
 
 from piven_jax.errors import UserError
+
+_PARTIAL, _LOCK, _NOTE = ".partial", "lock", "replaces"
 
 
 def cache_dir() -> Path:
@@ -37,13 +42,86 @@ def is_offline() -> bool:
 @contextlib.contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yields a path to write to, with the same suffix, which becomes `path` on success."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}{path.suffix}")
-    try:
+    with _stage(path.parent) as stage:
+        partial = stage / f"{_PARTIAL}{path.suffix}"
         yield partial
         partial.replace(path)
+
+
+@contextlib.contextmanager
+def atomic_folder(folder: Path, replaces: Collection[str] = ()) -> Iterator[Path]:
+    """Yields an empty folder to fill, which becomes `folder` on success.
+
+    Args:
+      folder: new or empty, unless there is something that it `replaces`.
+      replaces: the names in an existing `folder` that go. Its other files move to the new one.
+    """
+    place = folder.resolve()
+    with _stage(place.parent, replaces) as stage:
+        partial = stage / _PARTIAL
+        partial.mkdir()
+        yield partial
+        if replaces and place.exists():
+            # In plain sight, since after a kill here it is the only copy until `recover` runs.
+            place.rename(place.with_name(f"{place.name}.old-{_tag(stage)}"))
+        elif place.exists():
+            place.rmdir()
+        partial.rename(place)
+
+
+def recover(parent: Path) -> None:
+    """Clears what killed writers left in `parent`, and puts back a folder that one had set aside.
+
+    A live writer holds the lock of its stage, and is left alone. So is what we may not change.
+    """
+    for stage in list(parent.glob(f"{_PARTIAL}-*")):
+        with contextlib.suppress(OSError):
+            # A stage without its note may be a moment old, and about to be locked.
+            if not (stage / _NOTE).exists() and time.time() - stage.stat().st_mtime < 60:
+                continue
+            if stage.is_dir():
+                with filelock.FileLock(stage / _LOCK, timeout=0):
+                    _settle(stage)
+                shutil.rmtree(stage)
+            else:
+                stage.unlink()
+
+
+@contextlib.contextmanager
+def _stage(parent: Path, replaces: Collection[str] = ()) -> Iterator[Path]:
+    """A hidden folder to write in, locked for as long as its writer lives."""
+    parent.mkdir(parents=True, exist_ok=True)
+    recover(parent)
+    stage = parent / f"{_PARTIAL}-{uuid.uuid4().hex[:8]}"
+    stage.mkdir()
+    try:
+        with filelock.FileLock(stage / _LOCK, timeout=10):
+            (stage / _NOTE).write_text("\n".join(replaces), encoding="utf-8")
+            try:
+                yield stage
+            finally:
+                _settle(stage)
     finally:
-        partial.unlink(missing_ok=True)
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def _tag(stage: Path) -> str:
+    return stage.name.removeprefix(f"{_PARTIAL}-")
+
+
+def _settle(stage: Path) -> None:
+    """Undoes a swap of folders that got half way, or finishes one that got further."""
+    suffix = f".old-{_tag(stage)}"
+    for old in list(stage.parent.glob(f"*{suffix}")):
+        place = old.with_name(old.name.removesuffix(suffix))
+        if not place.exists():
+            old.rename(place)
+        elif not (stage / _PARTIAL).exists():
+            replaced = (stage / _NOTE).read_text(encoding="utf-8").splitlines()
+            for path in list(old.iterdir()):
+                if path.name not in replaced and not (place / path.name).exists():
+                    path.rename(place / path.name)
+            shutil.rmtree(old)
 
 
 def write_text(path: Path, text: str) -> None:

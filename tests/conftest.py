@@ -28,9 +28,9 @@ hypothesis.settings.load_profile("quick")
 
 
 def pytest_configure():
-    from piven_jax.neural.sharding import use_compilation_cache
+    from piven_jax.runtime import set_jax_defaults
 
-    use_compilation_cache()
+    set_jax_defaults()
 
 
 @pytest.fixture(scope="session")
@@ -49,9 +49,9 @@ def spawn():
     """Starts the command in the background on so many devices, and kills it after the test."""
     started = []
 
-    def spawn(*arguments, devices):
+    def spawn(*arguments, devices, **environment):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        environment = {**os.environ, "JAX_NUM_CPU_DEVICES": str(devices)}
+        environment = {**os.environ, "JAX_NUM_CPU_DEVICES": str(devices), **environment}
         started.append(subprocess.Popen(_command(arguments), env=environment, **pipes))
         return started[-1]
 

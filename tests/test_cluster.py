@@ -22,21 +22,32 @@ SMALL = {"num_members": 3, "num_splits": 1, "batch_size": 1000, "decay": 0.99}
 
 @pytest.fixture
 def start(spawn):
-    def start(workdir, *flags, only=(0, 1), address=None):
+    def start(workdir, *flags, only=(0, 1), address=None, environment=lambda number: {}):
         command = ["tabular", f"--workdir={workdir}"]
         command += [f"--config.{name}={value}" for name, value in SMALL.items()]
         command += [f"--coordinator={address or free_address()}", "--num_processes=2", *flags]
-        return [spawn(*command, f"--process_id={number}", devices=1) for number in only]
+        return [
+            spawn(*command, f"--process_id={number}", devices=1, **environment(number))
+            for number in only
+        ]
 
     return start
 
 
-def test_two_processes_take_the_same_step_as_one(start, tmp_path):
+def test_two_processes_with_caches_of_their_own_take_the_same_step_as_one(start, tmp_path):
+    def own_cache(number):
+        folder = str(tmp_path / f"cache{number}")
+        return {"PIVEN_CACHE_DIR": folder, "JAX_COMPILATION_CACHE_DIR": folder}
+
     config = get_config()
     config.update(SMALL, epochs=1)
     tabular.run(config, tmp_path / "one")
-    (said, _), silent = map(ended, start(tmp_path / "two", "--config.epochs=1"))
-    assert "Written to" in said and silent == ("", "")
+    # Both caches are cold at first, and then only that of process 0 is warm.
+    for name in ("cold", "two"):
+        both = start(tmp_path / name, "--config.epochs=1", environment=own_cache)
+        (said, _), silent = map(ended, both)
+        assert said.startswith("Devices: 2 x cpu in 2 processes\n")
+        assert "Written to" in said and silent == ("", "")
     for name in ("predictions.csv", "history.csv"):
         one, two = (pd.read_csv(tmp_path / run / name) for run in ("one", "two"))
         pd.testing.assert_frame_equal(one, two, rtol=1e-5, atol=1e-3)
@@ -70,6 +81,33 @@ def test_a_kill_or_a_pre_emption_loses_nothing_that_was_saved(start, tmp_path):
         ended(process)
     for name in ("predictions.csv", "history.csv"):
         assert (broken / name).read_bytes() == (unbroken / name).read_bytes()
+
+
+# Process 1 keeps process 0 waiting, first by working and then by hanging.
+STALLS = """
+import os, time, jax
+from piven_jax.neural import distributed
+if jax.process_index() == 1:
+    until = time.monotonic() + 8
+    while time.monotonic() < until:
+        sum(range(200_000)), time.sleep(0.01)
+distributed.from_writer(0)
+os.write(2, b"native words")
+if jax.process_index() == 1:
+    time.sleep(3600)
+distributed.from_writer(0)
+"""
+
+
+def test_a_deadlock_stops_with_a_message_and_a_long_wait_does_not(start, tmp_path):
+    (tmp_path / "stalls.py").write_text(STALLS)
+    path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+    flags = ("--config.method=stalls:method", "--peer_timeout=5")
+    both = start(tmp_path / "run", *flags, environment=lambda _: {"PYTHONPATH": path})
+    first, second = (ended(process, 1)[1] for process in both)
+    log = re.fullmatch(r"Error: The processes are deadlocked.* Its log: (.*)\n", first)[1]
+    assert "native words" in Path(log).read_text()
+    assert second.startswith("Error: Another process has ended")
 
 
 def test_a_missing_peer_is_named_after_the_stated_time(start, tmp_path):

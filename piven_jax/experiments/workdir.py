@@ -12,10 +12,10 @@ from typing import Any
 import filelock
 import numpy as np
 
-from piven_jax.errors import UserError
-from piven_jax.files import flatten, read_json, to_json, write_columns, write_json
+from piven_jax.errors import UserError, is_out_of_memory
+from piven_jax.files import flatten, read_json, recover, to_json, write_columns, write_json
 from piven_jax.intervals import Interval
-from piven_jax.neural import distributed
+from piven_jax.neural import distributed, sharding
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("piven-jax", "jax", "jaxlib", "flax", "optax", "numpy", "scikit-learn")
@@ -71,6 +71,7 @@ def _locked(workdir: Path) -> Iterator[None]:
             f"Another process is running in {workdir}. Wait for it, or name another --workdir."
         ) from None
     with lock:
+        recover(workdir)
         yield
 
 
@@ -101,13 +102,15 @@ def claim(
             versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
             versions["python"] = platform.python_version()
             stamped = {"format_version": FORMAT_VERSION, **settings, "versions": versions}
+            stamped["devices"] = sharding.describe_devices()
             (workdir / "results.json").unlink(missing_ok=True)
             write_json(workdir / "config.json", stamped)
         try:
             yield bool(distributed.from_writer(finished))
-        except (UserError, MemoryError):
+        except Exception as error:
             # A run that was refused before it made anything must not block the corrected one.
-            if {path.name for path in workdir.iterdir()} <= {"config.json", _LOCK}:
+            refused = isinstance(error, UserError) or is_out_of_memory(error)
+            if refused and {path.name for path in workdir.iterdir()} <= {"config.json", _LOCK}:
                 (workdir / "config.json").unlink()
             raise
 

@@ -5,8 +5,6 @@ import dataclasses
 import hashlib
 import json
 import os
-import shutil
-import uuid
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -18,7 +16,7 @@ from piven_jax import __version__
 from piven_jax.calibrators import Calibrator
 from piven_jax.curves import normal_scores
 from piven_jax.errors import UserError
-from piven_jax.files import read_json, to_json, write_json
+from piven_jax.files import atomic_folder, read_json, recover, to_json, write_json
 from piven_jax.learners.contract import Spec, prefixed, under
 from piven_jax.learners.registry import get_learner, outside_names
 from piven_jax.model.encoders import ENCODERS
@@ -35,6 +33,7 @@ REPORT, RESULTS = "report.html", "held_out.json"
 def check_destination(folder: Path, overwrite: bool) -> None:
     """Refuses a place that `new_folder` would refuse, so that it can be done before the work."""
     place = folder.resolve()
+    recover(place.parent)
     if place == Path.cwd() or place.is_mount():
         raise UserError(f"A model needs a folder of its own. Name one such as {folder / 'model'}.")
     parent = next(parent for parent in place.parents if parent.exists())
@@ -58,26 +57,10 @@ def new_folder(folder: Path, *, overwrite: bool = False) -> Iterator[Path]:
     When it replaces a model, any files of the user's that lay beside that model are kept.
     """
     check_destination(folder, overwrite)
-    place, tag = folder.resolve(), uuid.uuid4().hex[:8]
-    partial, old = place.with_name(f".partial-{tag}"), place.with_name(f"{place.name}.old-{tag}")
-    partial.mkdir(parents=True)
-    try:
+    ours = (MANIFEST, PREDICTOR, CALIBRATION, REPORT, RESULTS)
+    with atomic_folder(folder, replaces=ours if overwrite else ()) as partial:
         yield partial
         check_destination(folder, overwrite)  # Another process may have got there meanwhile.
-        if overwrite and place.exists():
-            place.rename(old)
-        elif place.exists():
-            place.rmdir()
-        partial.rename(place)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-        if old.exists() and not place.exists():
-            old.rename(place)
-    if old.exists():
-        for path in list(old.iterdir()):
-            if path.name not in (MANIFEST, PREDICTOR, CALIBRATION, REPORT, RESULTS):
-                path.rename(place / path.name)
-        shutil.rmtree(old)
 
 
 def _checksum(path: Path) -> str:
@@ -121,6 +104,8 @@ def load_model(folder: Path, *, trust_method: str | None = None) -> Model:
     Args:
       trust_method: each "module:name" that the model may import, with commas between.
     """
+    if not folder.exists():
+        recover(folder.resolve().parent)
     if not (folder / MANIFEST).is_file():
         raise UserError(f"{folder} has no {MANIFEST}. Name a folder that `piven fit` wrote.")
     manifest = read_json(folder / MANIFEST)

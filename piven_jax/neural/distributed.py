@@ -20,6 +20,11 @@ def initialize(coordinator: str, num_processes: int, process_id: int, timeout: i
 
     # It would swallow SIGTERM, which the trainers answer with a checkpoint.
     jax.config.update("jax_enable_preemption_service", False)
+    # From JAX 0.12, Gloo pairs collectives by the line of Python that each was compiled from, and
+    # waits for ever if the processes came by different lines. So programs record no line, and one
+    # that did is not taken from the cache.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    jax.config.update("jax_compilation_cache_include_metadata_in_key", True)
     jax.distributed.initialize(
         coordinator,
         num_processes,
@@ -30,6 +35,9 @@ def initialize(coordinator: str, num_processes: int, process_id: int, timeout: i
         heartbeat_timeout_seconds=timeout,
         shutdown_timeout_seconds=_SHUTDOWN_SECONDS,
     )
+    # Hosts tune a GPU's programs together, and would wait for one that had the program cached.
+    if jax.default_backend() != "cpu":
+        jax.config.update("jax_enable_compilation_cache", False)
 
 
 def check_alike(fingerprint: int) -> None:

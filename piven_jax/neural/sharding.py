@@ -1,6 +1,6 @@
 """Devices: how many there are, and how arrays reach and leave them."""
 
-import os
+import collections
 from typing import Any
 
 import jax
@@ -9,15 +9,9 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from piven_jax.files import cache_dir
+from piven_jax.runtime import available_cores, has_forced_device_count
 
 AXIS = "devices"
-
-
-def available_cores() -> int:
-    """The cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def use_all_cores() -> None:
@@ -25,8 +19,7 @@ def use_all_cores() -> None:
 
     Call it before JAX's first computation. A device count that is already set is kept.
     """
-    forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if jax.config.values["jax_num_cpu_devices"] < 0 and not forced:
+    if jax.config.values["jax_num_cpu_devices"] < 0 and not has_forced_device_count():
         jax.config.update("jax_num_cpu_devices", available_cores())
 
 
@@ -35,6 +28,13 @@ def use_compilation_cache() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def describe_devices() -> str:
+    """Every device of every process, such as "8 x NVIDIA H100 80GB HBM3 in 2 processes"."""
+    kinds = collections.Counter(device.device_kind for device in jax.devices())
+    devices = ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
+    return devices + (f" in {jax.process_count()} processes" if jax.process_count() > 1 else "")
 
 
 def device_mesh() -> Mesh:

@@ -11,7 +11,7 @@ import logging
 import shutil
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -51,6 +51,8 @@ class Checkpoints:
 
     def __enter__(self) -> Self:
         logging.getLogger("absl").addFilter(_not_from_orbax)
+        if not isinstance(sys.unraisablehook, _QuietAfterFailedSave):
+            sys.unraisablehook = _QuietAfterFailedSave(sys.unraisablehook)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -175,6 +177,20 @@ class Checkpoints:
 def _not_from_orbax(record: logging.LogRecord) -> bool:
     """Orbax logs a page for each save, and a traceback for a failure that it also raises."""
     return "orbax" not in Path(record.pathname).parts
+
+
+class _QuietAfterFailedSave(NamedTuple):
+    """An `unraisablehook` that drops TensorStore's "Event loop is closed", which names no object.
+
+    When one write of a save fails, Orbax closes its event loop. Each of the others then reports
+    that, at any time up to our exit, so the hook stays.
+    """
+
+    hook: Callable[[Any], Any]
+
+    def __call__(self, event: Any) -> None:
+        if (event.exc_type, event.object, event.err_msg) != (RuntimeError, None, None):
+            self.hook(event)
 
 
 def _lone_checkpointer() -> ocp.AsyncCheckpointer:
