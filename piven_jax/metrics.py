@@ -7,6 +7,7 @@ On JAX arrays they can be jitted, mapped and differentiated. On NumPy arrays the
 from piven_jax.intervals import Interval
 from piven_jax.masking import (
     Array,
+    as_array,
     check_shapes,
     checked_rows,
     clear_masked,
@@ -76,3 +77,33 @@ def interval_score(
 ) -> Array:
     """Mean interval (Winkler) score. Lower is better, and narrowing by missing does not pay."""
     return masked_mean(row_interval_scores(interval, targets, mask, alpha=alpha), mask)
+
+
+def level_weights(levels: Array) -> Array:
+    """The share of (0, 1) that is nearer to each of the rising `levels` than to any other."""
+    levels = as_array(levels)
+    xp = namespace(levels)
+    return xp.diff(xp.concatenate([xp.zeros(1), (levels[1:] + levels[:-1]) / 2, xp.ones(1)]))
+
+
+def crps(quantiles: Array, targets: Array, mask: Array | None = None, *, levels: Array) -> Array:
+    """Mean continuous ranked probability score, from quantiles. Lower is better.
+
+    The CRPS is twice the integral of the pinball loss over all levels. Here each given level
+    stands for those nearest to it, so compare only figures from the same levels.
+
+    Args:
+      quantiles: shape [n, k].
+      targets: shape [n].
+      levels: shape [k], rising.
+    """
+    quantiles, levels = as_array(quantiles), as_array(levels)
+    if levels.ndim != 1 or quantiles.shape[1:] != levels.shape:
+        raise ValueError(
+            f"Quantiles must have shape [rows, levels], but have {quantiles.shape} for levels of "
+            f"shape {levels.shape}."
+        )
+    return 2 * sum(
+        weight * quantile_loss(column, targets, mask, quantile=level)
+        for column, level, weight in zip(quantiles.T, levels, level_weights(levels), strict=True)
+    )

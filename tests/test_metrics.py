@@ -95,3 +95,23 @@ def test_scaling_uses_only_the_given_rows_and_spares_a_constant_column():
     np.testing.assert_allclose(scaler.std, [values[rows, 0].std(), 1], 1e-6)
     assert not scaler.apply(values[rows])[:, 1].any()
     np.testing.assert_allclose(scaler.invert(scaler.apply(values)), values)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, jax.jit])
+def test_crps_meets_the_normal_distributions_formula(wrap):
+    targets, levels = np.array([0.0, 0.7, -2, np.nan]), (np.arange(40) + 0.5) / 40
+    mask, z = ~np.isnan(targets), targets[:3]
+    exact = z * (2 * stats.norm.cdf(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5
+    found = wrap(metrics.crps)(
+        np.tile(stats.norm.ppf(levels), (4, 1)), targets, mask, levels=levels
+    )
+    assert found == pytest.approx(exact.mean(), rel=0.002)
+
+
+def test_crps_of_a_point_is_its_error_and_shapes_are_checked():
+    levels = [0.05, 0.2, 0.5, 0.8, 0.95]
+    assert metrics.crps(np.ones((2, 5)), np.array([4.0, 0]), levels=levels) == pytest.approx(2)
+    with pytest.raises(ValueError, match="rows, levels"):
+        metrics.crps(np.ones((5, 2)), np.ones(2), levels=levels)
+    with pytest.raises(ValueError, match="one shape"):
+        metrics.crps(np.ones((2, 5)), np.ones((2, 1)), levels=levels)
