@@ -16,12 +16,12 @@ import numpy as np
 
 from piven_jax.configs.images import get_config
 from piven_jax.data.images import pipeline
-from piven_jax.data.tables.options import ReadOptions
-from piven_jax.experiments import image_inputs
-from piven_jax.experiments.image_settings import resolve_each, set_up
+from piven_jax.experiments.images import ImageBenchmark
 from piven_jax.launch.command import start_jax
 from piven_jax.launch.overrides import apply_overrides, split_overrides
-from piven_jax.neural.networks.pretrained import load_weights
+from piven_jax.learners.images import make_sources
+from piven_jax.learners.registry import get_learner, resolve_config
+from piven_jax.model.fitting import Plan
 from piven_jax.neural.training.image_programs import Programs
 from piven_jax.neural.training.streaming import device_batches, first_progress
 from piven_jax.scaling import fit_scaler
@@ -32,14 +32,12 @@ ROUNDS, SECONDS_A_ROUND = 50, 0.25  # short, so that a drift in the machine's sp
 def main() -> None:
     start_jax()
     config = apply_overrides(get_config("hc18"), split_overrides(sys.argv[1:])[1])
-    plan, course, data = set_up(*resolve_each(config, [config.method]))
-    design = plan.network.architecture
-    weights = load_weights(design.make_backbone(), design.weights) if design.weights else {}
-    images = image_inputs.open_dataset(config.dataset, data, ReadOptions(), print)
-    (split,) = image_inputs.make_splits(images, data, 1)
-    programs = Programs(plan, data.size, weights)
-    checksum = image_inputs.weights_checksum(weights)
-    source, _ = image_inputs.make_sources(programs, images, data, split, checksum)
+    (spec,) = resolve_config(config.to_dict())
+    blueprint, course, views, _ = get_learner(spec.method, spec.inputs).set_up(spec)
+    benchmark = ImageBenchmark.open(config)
+    images, split = benchmark.images, benchmark.splits[0]
+    programs = Programs(blueprint, blueprint.load_pretrained())
+    source, _ = make_sources(programs, benchmark.prepare(Plan(spec))[0].job(), views)
     targets = np.float32(fit_scaler(images.targets, split.training).apply(images.targets))
     layout = programs.layout(course.batch_size)
     read = pipeline.training_batches(source, split.training, layout, seed=0)

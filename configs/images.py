@@ -90,6 +90,7 @@ def _fields() -> ConfigDict:
     config = base_config()
     config.dataset = placeholder(str)
     config.num_splits = 1
+    config.calibration = "none"
     config.epochs = placeholder(int)
     config.batch_size = placeholder(int)
     config.learning_rate = placeholder(float)
@@ -136,4 +137,14 @@ def get_config(dataset: str = "hc18") -> ConfigDict:
         raise unknown("image config", dataset, _VARIANTS)
     config = _fields()
     config.update(ConfigDict({"dataset": dataset, **_VARIANTS[dataset]}))
+    return config
+
+
+def fit_config() -> ConfigDict:
+    """What `piven fit --image` trains: `images:folder`, without the fields that flags set."""
+    config = get_config("folder")
+    size, views = config.data.size, config.data.views
+    del config.dataset, config.num_splits, config.calibration, config.data
+    config.data = {"size": size, "views": views}
+    config.quality, config.num_folds = "default", placeholder(int)
     return config

@@ -31,7 +31,7 @@ def _run() -> None:
 
 def main() -> None:
     """The binary."""
-    flags.DEFINE_string("model", None, "A folder that piven fit wrote.")
+    flags.DEFINE_string("model", None, "A folder that piven fit or piven images wrote.")
     flags.DEFINE_string("data", None, "Rows with known targets that the model was not trained on.")
     flags.DEFINE_string("out", None, "A new folder for the calibrated model and its report.")
     flags.DEFINE_string("target", None, "The column of true values. Default: as in training.")

@@ -97,7 +97,7 @@ def run_command(
     required: Sequence[str] = (),
     positional: bool = False,
     configs: Sequence[str] = (),
-    default_config: str | None = None,
+    default_config: str | Callable[[], str] | None = None,
 ) -> None:
     """Parses the flags that the caller has defined, and calls `main`.
 
@@ -108,22 +108,24 @@ def run_command(
       positional: whether arguments that are not flags are allowed.
       configs: the packaged families that --config takes, such as "uci". If there are any, the
         command also takes --config.FIELD=VALUE.
-      default_config: what --config is when it is not given.
+      default_config: what --config is when it is not given, or a function of the other flags.
     """
     if configs:
         names = " or ".join(f"{family}:NAME" for family in configs)
         about = (
             f"{names}, or a .py file with get_config(). Change a field with --config.FIELD=VALUE."
         )
-        flags.DEFINE_string("config", default_config, about)
+        flags.DEFINE_string("config", None if callable(default_config) else default_config, about)
     if {"--help", "-h", "--helpfull", "--helpshort"} & set(sys.argv[1:]):
         print(_help(doc or ""))
         return
 
     def parse(argv: list[str]) -> list[Any]:
         ordinary, overrides = split_overrides(argv[1:]) if configs else (argv[1:], {})
-        needed = [*required, "config"] if configs else required
+        needed = [*required, "config"] if configs and not default_config else required
         rest = _parse_flags(ordinary, needed, positional)
+        if callable(default_config):
+            FLAGS.config = FLAGS.config or default_config()
         config = [apply_overrides(load_config(FLAGS.config, configs), overrides)] if configs else []
         return config + ([rest] if positional else [])
 

@@ -4,11 +4,13 @@
   piven fit --data=train.csv --target=price --model=model --id=ref --group=town --min_target=0
   piven fit --data=visits.xlsx --target=dose --model=model --subject=patient --calibration=split
   piven fit --data=train.csv --target=price --model=model --config.method=qd --config.epochs=100
+  piven fit --data=labels.csv --target=age --model=model --image=file
 
 Methods: auto (the default), piven, qd, qd_plus, deep_ensemble, poo, moi, point, quantile,
 forest_trees, quantile_forest, or module:name for your own.
 Fields: method, seed, num_folds, num_members, epochs, batch_size, learning_rate, decay, hidden,
 activation, init_std, bound_bias, aggregation, loss.NAME, forest.NAME.
+With --image the methods and fields are those of `piven images`, and the same command again resumes.
 """
 
 from pathlib import Path
@@ -43,7 +45,9 @@ def _run(config: ConfigDict) -> None:
         given.numeric,
     )
     data, folder = Path(given.data).expanduser(), Path(given.model).expanduser()
-    fit.run(data, folder, plan, options=read_options(), overwrite=given.overwrite)
+    fit.run(
+        data, folder, plan, image=given.image, options=read_options(), overwrite=given.overwrite
+    )
 
 
 def main() -> None:
@@ -51,6 +55,7 @@ def main() -> None:
     flags.DEFINE_string("data", None, "The training table: CSV, text, Parquet or Excel.")
     flags.DEFINE_string("target", None, "The column to predict.")
     flags.DEFINE_string("model", None, "A new folder for the model and its report.")
+    flags.DEFINE_string("image", None, "A column of image files, relative to --data, to learn.")
     flags.DEFINE_float("alpha", 0.05, "The miss rate to aim at: 0.05 gives 95% intervals.")
     flags.DEFINE_string("quality", "default", "fast, default or best: more time, tighter bounds.")
     flags.DEFINE_multi_string("id", [], "Columns to carry to predictions and not learn: a,b.")
@@ -73,7 +78,7 @@ def main() -> None:
         _run,
         required=["data", "target", "model"],
         configs=["fit"],
-        default_config="fit:default",
+        default_config=lambda: "fit:images" if flags.FLAGS.image else "fit:default",
     )
 
 

@@ -8,8 +8,8 @@
 Configs: hc18, folder, and the paper's imdb and bone_age, which want a GPU.
 Methods: piven, qd, qd_plus, deep_ensemble, poo, moi, point, quantile, or module:name.
 Fields: method, alpha, seed, num_members, num_splits, epochs, batch_size, learning_rate,
-weight_decay, clip_norm, bound_bias, aggregation, and NAME under loss, schedule, data, network and
-augmentation. More epochs or splits extend a finished run.
+weight_decay, clip_norm, bound_bias, aggregation, calibration, and NAME under loss, schedule, data,
+network and augmentation. More epochs or splits extend a finished run.
 
 The flags from --separator to --header_line say how to read the labels of images:folder.
 """

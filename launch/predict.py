@@ -6,7 +6,7 @@
 Writes one row for each row read, in order: the id, group and target columns if present, then
 lower, point, upper, alpha and flags. Flags mark the rows to treat with care.
 
-With a workdir of `piven images` as --model, --data is a folder of images.
+For a model of images, --data is a folder of images or a table of their file names.
 """
 
 from pathlib import Path
@@ -14,14 +14,12 @@ from typing import Any
 
 from absl import flags
 
-from piven_jax.errors import needs_extra
 from piven_jax.launch.command import run_command, start_jax
 from piven_jax.launch.table_flags import define_table_flags, read_options
 
 
 def _run() -> None:
     from piven_jax.commands import predict
-    from piven_jax.experiments.workdir import read_config
     from piven_jax.messages import say, tell
 
     given = flags.FLAGS
@@ -29,13 +27,6 @@ def _run() -> None:
     model, data, out = (Path(path).expanduser() for path in (given.model, given.data, given.out))
     names = ("alpha", "max_width", "escape", "overwrite", "trust_method")
     choices: dict[str, Any] = {name: given[name].value for name in names}
-    is_workdir = (model / "config.json").exists() and not (model / "model.json").exists()
-    if is_workdir and read_config(model).get("experiment") == "images":
-        with needs_extra("images"):
-            from piven_jax.commands import image_predict
-
-        image_predict.run(model, data, out, **choices)
-        return
     prediction = predict.run(model, data, out, options=read_options(), **choices)
     tell(prediction.notes)
     say(f"Wrote {given.out}: {predict.summary(prediction)}")

@@ -12,6 +12,7 @@ from PIL import Image
 
 from piven_jax.configs import images
 from piven_jax.launch.overrides import apply_overrides
+from piven_jax.learners.registry import get_learner, resolve_config
 
 # Each file of image tests imports this one before anything that needs the extra.
 if importlib.util.find_spec("tensorflow_datasets") is None:
@@ -55,6 +56,15 @@ def tiny(labels, **fields):
     """Two underscores in a keyword stand for a dot."""
     fields = {name.replace("__", "."): value for name, value in fields.items()}
     return changed(get_config(), {"data.labels": labels, **fields})
+
+
+def set_up(config):
+    """The blueprint and the course."""
+    (spec,) = resolve_config(config.to_dict())
+    from piven_jax.data.images.splits import DataSettings
+
+    DataSettings(**config.data)
+    return get_learner(spec.method, "images").set_up(spec)[:2]
 
 
 def encoded(pixels, kind="PNG"):

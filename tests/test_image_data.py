@@ -15,10 +15,9 @@ from small_images import face, noisy, write_bone_age, write_folder, write_imdb
 from piven_jax.data.images import pipeline, pixels
 from piven_jax.data.images.feature_cache import cached_features
 from piven_jax.data.images.prepared import ImageSet
+from piven_jax.data.images.splits import DataSettings, make_splits, open_dataset
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.errors import UserError
-from piven_jax.experiments.image_inputs import make_splits, open_dataset
-from piven_jax.experiments.image_settings import DataSettings
 
 
 def dataset(name="folder", labels=None, **fields):

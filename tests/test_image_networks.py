@@ -5,12 +5,11 @@ import numpy as np
 import optax
 import pytest
 from scipy import ndimage
-from small_images import tiny, write_vgg16
+from small_images import set_up, tiny, write_vgg16
 
 from piven_jax import losses
 from piven_jax.data.images.pipeline import Source
 from piven_jax.errors import UserError
-from piven_jax.experiments.image_settings import resolve_each, set_up
 from piven_jax.neural.methods import METHODS
 from piven_jax.neural.networks.backbones import VGG16, DenseNet, ResNet18
 from piven_jax.neural.networks.image_network import Architecture, AttentionPooling
@@ -27,8 +26,7 @@ STILL = {"augmentation__flip": 0, "augmentation__shift": 0, "network__dropout": 
 
 
 def setup(**fields):
-    config = tiny("unused", **fields)
-    return set_up(*resolve_each(config, [config.method]))
+    return set_up(tiny("unused", **fields))
 
 
 def member(tree, number):
@@ -37,8 +35,8 @@ def member(tree, number):
 
 @pytest.fixture(scope="module")
 def started():
-    plan, course, _ = setup(**STILL)
-    programs = Programs(plan, (8, 8), {})
+    blueprint, course = setup(**STILL)
+    programs = Programs(blueprint, {})
     return programs, streaming.first_progress(programs, course, seed=0, split=0)
 
 
@@ -106,8 +104,8 @@ def test_a_name_goes_to_the_hub_and_a_failure_says_what_to_fetch(tmp_path, monke
 
 def test_fine_tuning_starts_every_member_from_the_pretrained_weights(tmp_path):
     tensors = write_vgg16(path := tmp_path / "vgg.safetensors", stages=1)
-    plan, course, _ = setup(network__backbone="vgg16", network__stages=1, network__weights=path)
-    programs = Programs(plan, (8, 8), load_weights(VGG16(1), str(path)))
+    blueprint, course = setup(network__backbone="vgg16", network__stages=1, network__weights=path)
+    programs = Programs(blueprint, load_weights(VGG16(1), str(path)))
     params = streaming.first_progress(programs, course, 0, 0).state.members.params
     biases = params["backbone"]["features_2"]["bias"]
     np.testing.assert_array_equal(biases, [tensors["features.2.bias"]] * 2)
@@ -157,7 +155,7 @@ def test_a_sharded_padded_step_follows_the_gradient_of_the_whole_batch(started):
     after = programs.step(state, programs.frozen, rates, padded, targets).members
 
     def loss(params, statistics):
-        out, changed = programs.plan.network.apply(
+        out, changed = programs.blueprint.network.apply(
             {"params": params, "batch_stats": statistics},
             IMAGES[:9] / np.float32(255),
             train=True,
@@ -181,8 +179,8 @@ def test_a_sharded_padded_step_follows_the_gradient_of_the_whole_batch(started):
 def test_evaluation_counts_every_image_once(started):
     programs, progress = started
     examples = streaming.Examples(Source(lambda at, views: IMAGES[at]), np.arange(23), TARGETS)
-    outputs, scores = streaming.evaluate(programs, progress.best.variables, examples, 9)
-    apply = jax.jit(programs.plan.network.apply)
+    (outputs,), (scores,) = streaming.evaluate(programs, [progress.best.variables], examples, 9)
+    apply = jax.jit(programs.blueprint.network.apply)
     expected = jax.device_get(apply(member(progress.best.variables, 1), IMAGES / np.float32(255)))
     np.testing.assert_allclose(outputs["upper"][1], expected["upper"], atol=1e-5)
     inside = (expected["lower"] <= TARGETS) & (expected["upper"] >= TARGETS)
@@ -194,11 +192,11 @@ def test_evaluation_counts_every_image_once(started):
 def test_every_method_takes_a_step(name):
     """On stored features, with the smallest of networks. DE's adversarial step is on."""
     fields = {"loss__perturbation": 0.01} if name == "deep_ensemble" else {}
-    plan, course, _ = setup(method=name, num_members=1, **fields)
+    blueprint, course = setup(method=name, num_members=1, **fields)
     design = Architecture("densenet", 0, weights="unused", frozen=True)
-    plan = dataclasses.replace(plan, network=plan.network.clone(architecture=design))
+    blueprint = dataclasses.replace(blueprint, network=blueprint.network.clone(architecture=design))
     shapes = jax.eval_shape(design.make_backbone().init, jax.random.key(0), IMAGES / 255)
-    programs = Programs(plan, (8, 8), jax.tree.map(lambda a: np.ones(a.shape, a.dtype), shapes))
+    programs = Programs(blueprint, jax.tree.map(lambda a: np.ones(a.shape, a.dtype), shapes))
     before = streaming.first_progress(programs, course, 0, 0).state
     maps = programs.shard(np.float32(RANDOM.normal(size=(10, 1, 1, 24))))
     state, rates, targets = programs.replicate((before, np.float32([1e-4]), TARGETS[:10]))

@@ -10,11 +10,10 @@ import pandas as pd
 import pytest
 import small_images
 from processes import PATIENCE, ended, free_address
-from small_images import tiny, write_folder
+from small_images import set_up, tiny, write_folder
 
 from piven_jax.errors import UserError
 from piven_jax.experiments import images
-from piven_jax.experiments.image_settings import resolve_each, set_up
 from piven_jax.neural.training.checkpoints import Checkpoints
 from piven_jax.neural.training.image_programs import Programs
 from piven_jax.neural.training.streaming import first_progress
@@ -98,8 +97,8 @@ def test_a_signal_saves_and_another_device_count_goes_on(start, labels, tmp_path
 
 
 def newest(labels, workdir):
-    plan, course, data = set_up(*resolve_each(tiny(labels), ["piven"]))
-    like = first_progress(Programs(plan, data.size, {}), course, 0, 0)
+    blueprint, course = set_up(tiny(labels))
+    like = first_progress(Programs(blueprint, {}), course, 0, 0)
     return Checkpoints(workdir / "checkpoints" / "split_0").read(like)
 
 

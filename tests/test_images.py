@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from in_process import run_piven
 from small_images import changed, face, tiny, write_bone_age, write_folder, write_imdb, write_vgg16
 from tensorboardX.proto.event_pb2 import Event
 
-from piven_jax.commands import image_predict
+from piven_jax.commands import predict
 from piven_jax.configs.images import get_config
-from piven_jax.data.tables.options import ReadOptions
 from piven_jax.errors import UserError
-from piven_jax.experiments import image_inputs, images, report
-from piven_jax.experiments.image_settings import resolve_each, set_up
+from piven_jax.experiments import images, report
+from piven_jax.learners import images as learner
 
 FIXTURE = Path(__file__).parent / "fixtures" / "images_v1"
 BOUNDS = ["lower", "point", "upper"]
@@ -39,6 +39,11 @@ def copy(finished, tmp_path):
 
 def predictions(workdir):
     return pd.read_csv(workdir / "predictions.csv")
+
+
+def predicted(model, data, out, **options):
+    predict.run(model, data, out, **options)
+    return pd.read_csv(out)
 
 
 def same(name, *workdirs):
@@ -138,28 +143,30 @@ def test_a_constant_target_is_refused(labels, tmp_path):
         images.run(tiny(flat, data__folder=labels.parent), tmp_path / "run")
 
 
-def test_a_folder_of_new_images_gets_the_first_splits_intervals(finished, labels, tmp_path, piven):
+def test_a_folder_of_new_images_gets_the_first_splits_intervals(finished, labels, tmp_path, capsys):
     tested, new = predictions(finished).query("split == 0"), tmp_path / "new"
     (new / "deeper").mkdir(parents=True)
     for row in tested.row:
         shutil.copy(labels.parent / f"{row:02}.png", new / "deeper" / f"{row:02}.PNG")
     for name in ("=cut.jpg", "phone.heic", "._hidden.png"):
         (new / name).write_text("no image")
-    done = piven("predict", f"--model={finished}", f"--data={new}", f"--out={tmp_path / 'o.csv'}")
-    assert done.returncode == 0 and "=cut.jpg is damaged" in done.stderr, done.stderr
-    assert "left out: phone.heic.\n" in done.stderr
+    run_piven("predict", f"--model={finished}", f"--data={new}", f"--out={tmp_path / 'o.csv'}")
+    said = capsys.readouterr().err
+    assert "=cut.jpg is damaged" in said and "left out: phone.heic.\n" in said
     rows = pd.read_csv(tmp_path / "o.csv")
     assert list(rows.file) == ["'=cut.jpg", *(f"deeper/{row:02}.PNG" for row in tested.row)]
     assert rows["flags"][0] == "unreadable" and rows[BOUNDS].iloc[0].isna().all()
     np.testing.assert_allclose(rows[BOUNDS][1:], tested[BOUNDS], atol=1e-2)
 
 
-def test_what_cannot_be_predicted_is_named(copy, labels, tmp_path):
+def test_what_cannot_be_predicted_is_named(labels, tmp_path):
+    copy = shutil.copytree(FIXTURE, tmp_path / "copy")
+
     def refused(message, data=labels.parent, out=tmp_path / "out.csv", **options):
         with pytest.raises(UserError, match=message):
-            image_predict.run(copy, data, out, **options)
+            predicted(copy, data, out, **options)
 
-    refused("trained for alpha 0.05", alpha=0.2)
+    refused("only alpha 0.05, which it was trained for", alpha=0.2)
     refused("holds no image", data=copy / "checkpoints")
     refused("something other than predictions", out=labels)
     os.truncate(copy / "model.npz", 500)
@@ -176,20 +183,20 @@ def test_methods_share_a_frozen_backbones_features_and_a_report(labels, tmp_path
     frozen = {"backbone": "vgg16", "stages": 1, "weights": weights, "frozen": True}
     fields = {f"network.{name}": value for name, value in frozen.items()}
     config = tiny(labels, epochs=2, num_members=1, data__views=2, **fields)
-    cached_features, computed = image_inputs.cached_features, []
+    cached_features, computed = learner.cached_features, []
 
     def counting(compute, **options):
         return cached_features(lambda at, v: computed.extend(at) or compute(at, v), **options)
 
-    monkeypatch.setattr(image_inputs, "cached_features", counting)
+    monkeypatch.setattr(learner, "cached_features", counting)
     images.run(config, tmp_path / "runs", ["qd_plus", "point"])
     assert len(computed) == 2 * 60
     report.run([tmp_path / "runs"], tmp_path / "report.html")
-    assert "from the lowest targets" in (tmp_path / "report.html").read_text()
+    assert "test images, by target" in (tmp_path / "report.html").read_text()
 
     weights.unlink()  # The workdir has them.
     workdir = tmp_path / "runs" / "folder" / "point"
-    rows = image_predict.run(workdir, labels.parent, tmp_path / "out.csv")
+    rows = predicted(workdir, labels.parent, tmp_path / "out.csv")
     tested = predictions(workdir).query("split == 0")
     np.testing.assert_allclose(rows.point[tested.row], tested.point, atol=1e-2)
     assert rows.alpha.isna().all()  # A point alone must not pass for a 95% interval.
@@ -198,7 +205,7 @@ def test_methods_share_a_frozen_backbones_features_and_a_report(labels, tmp_path
 def test_a_report_compares_only_runs_on_the_same_images(tmp_path):
     def overlaid():
         report.run([tmp_path], tmp_path / "report.html")
-        return "from the lowest targets" in (tmp_path / "report.html").read_text()
+        return "test images, by target" in (tmp_path / "report.html").read_text()
 
     for name in ("hands", "heads"):
         shutil.copytree(FIXTURE, tmp_path / name)
@@ -213,7 +220,7 @@ def test_a_report_compares_only_runs_on_the_same_images(tmp_path):
 def test_a_version_1_workdir_predicts_reports_and_goes_on(tmp_path, capsys):
     workdir, moved = shutil.copytree(FIXTURE, tmp_path / "old"), write_folder(tmp_path / "moved")
     before, history = predictions(workdir), pd.read_csv(workdir / "history.csv")
-    rows = image_predict.run(workdir, moved.parent, tmp_path / "out.csv")
+    rows = predicted(workdir, moved.parent, tmp_path / "out.csv")
     np.testing.assert_allclose(rows[BOUNDS].iloc[before.row], before[BOUNDS], atol=1e-2)
     images.image_plots.compare_runs(tmp_path, {"old": workdir})
     images.run(tiny(moved, epochs=3, num_splits=1), workdir)
@@ -258,10 +265,7 @@ def test_bone_age_at_its_real_architecture(tmp_path, monkeypatch, capsys):
 
 
 def test_hc18_never_tests_the_subjects_that_chose_its_settings(data_dir):
-    data = set_up(*resolve_each(get_config("hc18"), ["piven"])).data
-    splits = image_inputs.make_splits(
-        image_inputs.open_dataset("hc18", data, ReadOptions(), print), data, 5
-    )
+    splits = images.ImageBenchmark.open(get_config("hc18")).splits
     tested = np.concatenate([split.test for split in splits])
     assert min(len(split.test) for split in splits) >= 150
     assert not any(np.isin(split.validation, tested).any() for split in splits)

@@ -4,9 +4,9 @@ import dataclasses
 from pathlib import Path
 
 from piven_jax.commands.publishing import check_groups, publish
+from piven_jax.commands.reading import read_rows
 from piven_jax.data.tables.cells import quote
 from piven_jax.data.tables.options import ReadOptions
-from piven_jax.data.tables.reading import read_table
 from piven_jax.data.tables.schema import read_target
 from piven_jax.errors import UserError
 from piven_jax.messages import tell
@@ -36,7 +36,8 @@ def run(
     target = target or old.roles.target
     if target is None:
         raise UserError("This model was fitted on targets without a name. Pass --target.")
-    table, targets = read_target(old.encoder.align(read_table(data, options)), target)
+    old, table = read_rows(old, data, options)
+    table, targets = read_target(table, target)
     group = old.roles.group if group is None else group or None
     group = None if group is None else table.require(group, "--group")
     target = table.require(target)

@@ -1,19 +1,28 @@
 """Fits a model on a user's file, and leaves it in a folder with a report."""
 
 import dataclasses
+import hashlib
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+import filelock
+import numpy as np
+
 from piven_jax.commands.publishing import check_groups, publish
+from piven_jax.commands.reading import read_labels
+from piven_jax.data.images.files import ImageFiles
 from piven_jax.data.tables.cells import quote
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.reading import read_table
 from piven_jax.data.tables.schema import read_target
 from piven_jax.data.tables.table import Table
+from piven_jax.errors import UserError
+from piven_jax.folds import hash_rows
 from piven_jax.messages import say, tell
 from piven_jax.model import diagnostics, fitting, saving
 from piven_jax.model.fitting import Plan, Prepared
-from piven_jax.model.model import Model
+from piven_jax.model.model import HeldOut, Model
 from piven_jax.order_statistics import check_enough_rows
 from piven_jax.reports.model_page import columns_table
 
@@ -34,19 +43,49 @@ def _found_id(prepared: Prepared) -> str | None:
     return None
 
 
+def _prepare_images(
+    labels: Path, table: Table, targets: np.ndarray, plan: Plan, column: str
+) -> Prepared:
+    if plan.drop or plan.categorical or plan.numeric:
+        raise UserError("Only the images are learned. Leave out --drop, --categorical, --numeric.")
+    column = table.require(column, "--image")
+    files = ImageFiles(column, tuple(plan.spec.options["data"]["size"])).beside(labels)
+    roles = dataclasses.replace(plan.roles, ids=(column, *plan.roles.ids))
+    plan = dataclasses.replace(plan, roles=roles)
+    return fitting.prepare(table, targets, plan, fit_encoder=lambda table, plan: files)
+
+
+def _fit_resumably(prepared: Prepared, checkpoints: Path) -> tuple[Model, HeldOut | None]:
+    """The checkpoints lie under a digest of the job, so that no other job goes on from them."""
+    from piven_jax.neural.training.resuming import Resume
+
+    rows = prepared.rows
+    hashes = hash_rows(rows.inputs.features, rows.targets, rows.folds)
+    digest = hashlib.sha256(repr(prepared.plan).encode() + hashes.tobytes()).hexdigest()[:16]
+    checkpoints.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(checkpoints / f"{digest}.lock"):
+        return fitting.fit(prepared, progress=True, resume=Resume(checkpoints / digest, 1.0))
+
+
 def run(
     data: Path,
     folder: Path,
     plan: Plan,
     *,
+    image: str | None = None,
     options: ReadOptions | None = None,
     overwrite: bool = False,
 ) -> Model:
-    """Fits `plan`, whose roles name the target. Its lists of columns may hold "a,b"."""
+    """Fits `plan`, whose roles name the target. Its lists of columns may hold "a,b".
+
+    Args:
+      image: the column of file names, for a spec of images. Such a fit resumes if interrupted.
+    """
     saving.check_destination(folder, overwrite)
-    table, targets = read_target(
-        read_table(data, options), str(plan.roles.target), min_rows=fitting.MIN_ROWS
-    )
+    if (image is None) == (plan.spec.inputs == "images"):
+        raise UserError("--image and --config=fit:images go together. Leave out --config.")
+    data, table = read_labels(data, options) if image else (data, read_table(data, options))
+    table, targets = read_target(table, str(plan.roles.target), min_rows=fitting.MIN_ROWS)
     if plan.calibration != "none":
         check_enough_rows(len(table), plan.spec.alpha)
     check_groups(table, plan.roles.group)
@@ -57,7 +96,10 @@ def run(
         categorical=_names(table, plan.categorical),
         numeric=_names(table, plan.numeric),
     )
-    prepared = fitting.prepare(table, targets, plan)
+    if image is None:
+        prepared = fitting.prepare(table, targets, plan)
+    else:
+        prepared = _prepare_images(data, table, targets, plan, image)
     notes, warnings = diagnostics.review(prepared)
     if (name := _found_id(prepared)) is not None:
         roles = dataclasses.replace(prepared.plan.roles, ids=(name,))
@@ -68,7 +110,11 @@ def run(
     source = f"{len(table):,} rows of {data.name}"
     say(f"Read {source}.\n\n{columns_table(prepared.encoder.describe()).text()}\n")
     tell(notes, warnings)
-    model, held_out = fitting.fit(prepared, progress=True)
+    checkpoints = folder.resolve().with_name(f".{folder.resolve().name}.checkpoints")
+    if image is None:
+        model, held_out = fitting.fit(prepared, progress=True)
+    else:
+        model, held_out = _fit_resumably(prepared, checkpoints)
     publish(
         folder,
         model,
@@ -78,4 +124,5 @@ def run(
         warnings=warnings,
         overwrite=overwrite,
     )
+    shutil.rmtree(checkpoints, ignore_errors=True)
     return model

@@ -5,12 +5,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from piven_jax.commands.reading import read_rows, unreadable_rows
+from piven_jax.data.images.pixels import list_problems
 from piven_jax.data.tables.cells import quote
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.reading import read_table
 from piven_jax.data.tables.table import Table
 from piven_jax.data.tables.writing import check_output, write_table
 from piven_jax.errors import UserError
+from piven_jax.learners.registry import get_learner
+from piven_jax.messages import tell
 from piven_jax.model import saving
 from piven_jax.model.model import Model, Prediction
 
@@ -39,13 +43,15 @@ def check_out(out: Path, data: Path, overwrite: bool) -> None:
         )
 
 
-def _with_carried_columns(model: Model, prediction: Prediction) -> tuple[pd.DataFrame, list[str]]:
+def _with_carried_columns(
+    model: Model, table: Table, own: pd.DataFrame
+) -> tuple[pd.DataFrame, list[str]]:
     """The ids, the group and the target before the model's own columns, and notes on them."""
-    table, roles = prediction.table, model.roles
+    roles = model.roles
     named = [name for name in (*roles.ids, roles.group) if name is not None]
     carried = {name: table.verbatim(name) for name in named if table.find(name) is not None}
-    if roles.target is not None and prediction.targets is not None:
-        carried[roles.target] = pd.Series(prediction.targets)
+    if roles.target is not None and table.find(roles.target) is not None:
+        carried[roles.target] = pd.Series(table.numbers(roles.target))
     notes = [
         f"{table.title} has no column {quote(name)}, the id. Rows keep their order."
         for name in roles.ids
@@ -59,7 +65,7 @@ def _with_carried_columns(model: Model, prediction: Prediction) -> tuple[pd.Data
         if free != name:
             notes.append(f"Your column {quote(name)} is written as {quote(free)}.")
         columns[free] = values
-    return pd.concat([pd.DataFrame(columns), prediction.frame()], axis="columns"), notes
+    return pd.concat([pd.DataFrame(columns), own], axis="columns"), notes
 
 
 def _skipped_rows(table: Table) -> list[str]:
@@ -111,13 +117,27 @@ def run(
 ) -> Prediction:
     """Writes one row to `out` for each row of `data`, in order. Earlier predictions are replaced.
 
+    An image that cannot be read keeps its row, with no numbers and the flag "unreadable".
+
     Returns:
       The prediction, whose notes include those on the writing.
     """
     check_out(out, data, overwrite)
     model = saving.load_model(folder, trust_method=trust_method)
-    prediction = model.predict(read_table(data, options), alpha, max_width)
-    frame, notes = _with_carried_columns(model, prediction)
-    notes += _skipped_rows(prediction.table)
+    model, table = read_rows(model, data, options, labelled=False)
+    problems = unreadable_rows(model, table)
+    readable = np.delete(np.arange(len(table)), list(problems))
+    prediction = model.predict(table.take(readable) if problems else table, alpha, max_width)
+    own = prediction.frame()
+    if problems:
+        tell([], [f"{list_problems(list(problems.values()))}. Such rows are flagged unreadable."])
+        own = own.set_axis(readable).reindex(range(len(table)))
+        own = own.fillna({"alpha": prediction.alpha, "flags": "unreadable"})
+    frame, notes = _with_carried_columns(model, table, own)
+    spec = model.spec
+    if model.calibrated_by == "none" and not get_learner(spec.method, spec.inputs).has_bounds:
+        frame["alpha"] = np.nan
+        notes.append(f"Until it is calibrated, {spec.method} has no intervals, only points.")
+    notes += _skipped_rows(table)
     notes += write_table(out, frame, escape=escape)
     return prediction._replace(notes=(*prediction.notes, *notes))

@@ -1,23 +1,24 @@
 """`piven images`: an ensemble of convolutional networks over the splits of an image dataset."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-import jax
 import numpy as np
+import pandas as pd
 from ml_collections import ConfigDict
 
+from piven_jax.data.images.files import ImageFiles, Images
 from piven_jax.data.images.pixels import list_problems
 from piven_jax.data.images.prepared import ImageSet
+from piven_jax.data.images.splits import DataSettings, Split, make_splits, open_dataset
 from piven_jax.data.tables.options import ReadOptions
+from piven_jax.data.tables.schema import Encoded
+from piven_jax.data.tables.table import Table, as_table
 from piven_jax.errors import UserError, check_at_least
-from piven_jax.experiments import image_inputs
-from piven_jax.experiments.image_inputs import Split
-from piven_jax.experiments.image_model import ImageModel, save_model
-from piven_jax.experiments.image_settings import Setup, resolve_each, set_up
 from piven_jax.experiments.scoring import score_split, summarise
 from piven_jax.experiments.workdir import (
     check_fits,
@@ -28,42 +29,85 @@ from piven_jax.experiments.workdir import (
     write_results,
 )
 from piven_jax.intervals import Interval
+from piven_jax.learners.contract import Spec, merged
+from piven_jax.learners.images import ImageEnsembles, ImageNetworks
+from piven_jax.learners.registry import get_learner, resolve_config
 from piven_jax.messages import say, tell
+from piven_jax.model import fitting, image_workdirs, saving
+from piven_jax.model.fitting import Built, Plan, Prepared
+from piven_jax.model.model import Model
 from piven_jax.neural import distributed
-from piven_jax.neural.networks.pretrained import load_weights
-from piven_jax.neural.training import streaming
 from piven_jax.neural.training.checkpoints import Checkpoints
-from piven_jax.neural.training.image_programs import Programs
+from piven_jax.neural.training.image_programs import weights_checksum
+from piven_jax.neural.training.resuming import Resume
 from piven_jax.neural.training.scalars import scalar_log
-from piven_jax.neural.training.streaming import HISTORY, Examples, Saving
-from piven_jax.progress import progress_bar
 from piven_jax.reports import image_plots, plots
 from piven_jax.reports.paper import paper_image_row
-from piven_jax.scaling import fit_scaler
+from piven_jax.rows import Rows
 
 # The first two extend a run. The files may move, since fingerprints stand for their contents.
 _MAY_CHANGE = ("epochs", "num_splits", "data.labels", "data.folder", "network.weights")
 
 
-class _Job(NamedTuple):
-    """One method's run, with everything read and checked."""
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class _PreparedFiles(ImageFiles):
+    """Its column holds positions in a prepared dataset. It is stored as a plain `ImageFiles`."""
 
-    settings: Mapping[str, Any]
-    setup: Setup
     images: ImageSet
+
+    def encode(self, data: Any) -> Encoded:
+        positions = data.frame[self.column].to_numpy()
+        return Images(self.images.read, self.images.checksums, positions).encoded()
+
+
+class ImageBenchmark(NamedTuple):
+    """A dataset and its splits."""
+
+    images: ImageSet
+    data: DataSettings
     splits: list[Split]
-    pretrained: dict[str, Any]
-    saving: Saving
 
+    @classmethod
+    def open(cls, config: ConfigDict, options: ReadOptions | None = None) -> "ImageBenchmark":
+        """Reads and checks every image, unless the cache has them."""
+        data, notes = DataSettings(**config.data), list[str]()
+        images = open_dataset(config.dataset, data, options or ReadOptions(), notes.append)
+        splits = make_splits(images, data, config.num_splits)
+        if np.ptp(images.targets) == 0:
+            raise UserError(
+                f"Every image's target is {images.targets[0]:g}, so there is nothing to learn. "
+                "Check the labels and --config.data.target_column."
+            )
+        if distributed.is_writer():
+            left_out = f"Left out {len(images.skipped):,}: {list_problems(images.skipped)}."
+            tell(notes, [left_out] if images.skipped else [])
+        return cls(images, data, splits)
 
-class _Outcome(NamedTuple):
-    """One split's ensemble, its intervals in the target's units, and its history by epoch."""
+    def table(self, positions: np.ndarray) -> Table:
+        """These images, as the models of `prepare` take them."""
+        subject, units = self.data.subject_column or "subject", self.images.units()[positions]
+        return as_table(pd.DataFrame({self.data.file_column: positions, subject: units}))
 
-    model: ImageModel
-    test: Interval
-    validation: Interval
-    history: dict[str, np.ndarray]
-    trained: streaming.Trained
+    def prepare(self, plan: Plan) -> list[Prepared]:
+        """Each split's training images, of which calibration may take some, and its validation."""
+        files = _PreparedFiles(self.data.file_column, tuple(self.data.size), images=self.images)
+        roles = image_workdirs.roles_of(dataclasses.asdict(self.data))
+        roles = dataclasses.replace(roles, subject=roles.subject or "subject")
+        plan, targets, prepared = dataclasses.replace(plan, roles=roles), self.images.targets, []
+        for number, (training, validation, _) in enumerate(self.splits):
+            how: dict[str, Any] = {"fit_encoder": lambda table, plan: files, "split": number}
+            own = fitting.prepare(self.table(training), targets[training], plan, **how)
+            inputs = files.encode(self.table(validation)).inputs
+            rows = Rows(inputs, targets[validation], None, np.zeros_like(validation), False)
+            prepared.append(own._replace(validation=rows))
+        return prepared
+
+    def interval(self, model: Model, positions: np.ndarray, *, raw: bool = False) -> Interval:
+        """A split's model's intervals. Without calibration they are just as the networks gave."""
+        forecast = model.uncalibrated(table := self.table(positions))
+        if raw or model.calibrated_by == "none":
+            return forecast.interval(model.alpha)
+        return model.bounds(model.calibrated(table, forecast), model.alpha)
 
 
 def run(
@@ -87,187 +131,139 @@ def run(
     """
     check_at_least("checkpoint_steps", checkpoint_steps, 0)
     check_at_least("checkpoint_minutes", checkpoint_minutes, 0)
+    check_at_least("num_splits", config.num_splits)
     runs = {}
-    for settings in resolve_each(config, methods or [config.method]):
-        nested = Path(workdir, config.dataset, settings["method"].replace(":", "."))
-        runs[nested if methods else Path(workdir)] = settings, set_up(settings)
-    for folder, (settings, _) in runs.items():  # Now, as preparing a dataset can take an hour.
+    for spec in resolve_config(config.to_dict(), methods):
+        nested = Path(workdir, config.dataset, spec.method.replace(":", "."))
+        own = {**_learner(spec).settings(spec), "method": spec.method}
+        settings = merged({k: v for k, v in config.to_dict().items() if k != "tuned"}, own)
+        settings["loss"], folder = own["loss"], nested if methods else Path(workdir)
+        # Now, as preparing a dataset can take an hour.
         check_fits(folder, {"experiment": "images", **settings}, _MAY_CHANGE)
+        runs[folder] = Plan(spec, calibration=config.calibration), settings
 
-    _, setup = next(iter(runs.values()))
-    design = setup.plan.network.architecture
-    design.map_shape(setup.data.size)
-    pretrained = load_weights(design.make_backbone(), design.weights) if design.weights else {}
-    notes: list[str] = []
-    images = image_inputs.open_dataset(
-        config.dataset, setup.data, options or ReadOptions(), notes.append
-    )
-    splits = image_inputs.make_splits(images, setup.data, config.num_splits)
-    if np.ptp(images.targets) == 0:
-        raise UserError(
-            f"Every image's target is {images.targets[0]:g}, so there is nothing to learn. "
-            "Check the labels and --config.data.target_column."
-        )
-    if distributed.is_writer():
-        left_out = f"Left out {len(images.skipped):,}: {list_problems(images.skipped)}."
-        tell(notes, [left_out] if images.skipped else [])
-    fingerprint = {
-        "of_images_and_labels": images.digest,
-        "of_weights": image_inputs.weights_checksum(pretrained),
-    }
+    checksum = weights_checksum(_learner(spec).set_up(spec).blueprint.load_pretrained())
+    benchmark = ImageBenchmark.open(config, options)
+    fingerprint = {"of_images_and_labels": benchmark.images.digest, "of_weights": checksum}
     every_result = []
-    for folder, (settings, setup) in runs.items():
-        saving = Saving(folder / "checkpoints", checkpoint_steps, checkpoint_minutes)
-        job = _Job(
-            settings | {"fingerprint": fingerprint}, setup, images, splits, pretrained, saving
-        )
-        _check_not_shortened(job)
-        with claim(folder, "images", job.settings, _MAY_CHANGE) as finished:
-            results = read_results(folder) if finished else _run_one(folder, job)
+    for folder, (plan, settings) in runs.items():
+        resume = Resume(folder / "checkpoints", checkpoint_minutes, every_steps=checkpoint_steps)
+        prepared = benchmark.prepare(plan)
+        _check_not_shortened(prepared, resume.folder, config.epochs)
+        with claim(folder, "images", settings | {"fingerprint": fingerprint}, _MAY_CHANGE) as done:
+            results = (
+                read_results(folder) if done else _run_one(benchmark, prepared, settings, resume)
+            )
         if distributed.is_writer():
-            say(_describe(results, folder, finished))
+            say(_describe(results, folder, done))
         every_result.append(results)
     return every_result
 
 
-def _check_not_shortened(job: _Job) -> None:
-    course, root = job.setup.course, job.saving.folder
-    refusal = f"{root.parent} has been trained beyond {{}}. Raise it, or name another --workdir."
-    if Checkpoints(root / f"split_{len(job.splits)}").steps():
-        raise UserError(refusal.replace("{}", f"num_splits={len(job.splits)}"))
-    for number, split in enumerate(job.splits):
-        done = max(Checkpoints(root / f"split_{number}").steps(), default=0)
-        if done > course.epochs * course.epoch_steps(len(split.training)):
-            raise UserError(refusal.replace("{}", f"epochs={course.epochs}"))
+def _learner(spec: Spec) -> ImageNetworks:
+    return cast(ImageNetworks, get_learner(spec.method, spec.inputs))
 
 
-def _run_one(folder: Path, job: _Job) -> dict[str, Any]:
-    started, settings, images = time.perf_counter(), job.settings, job.images
-    programs = Programs(job.setup.plan, job.setup.data.size, job.pretrained)
-    outcomes = [_run_split(folder, job, programs, number) for number in range(len(job.splits))]
+def _check_not_shortened(prepared: Sequence[Prepared], root: Path, epochs: int) -> None:
+    after, past = root / f"split_{len(prepared)}", None
+    if Checkpoints(after).steps() or Checkpoints(after / "fold_0").steps():
+        past = f"num_splits={len(prepared)}"
+    elif any(_learner(own.plan.spec).is_beyond(own.job(), root) for own in prepared):
+        past = f"epochs={epochs}"
+    if past:
+        raise UserError(
+            f"{root.parent} has been trained beyond {past}. Raise it, or name another --workdir."
+        )
+
+
+def _run_one(
+    benchmark: ImageBenchmark,
+    prepared: Sequence[Prepared],
+    settings: Mapping[str, Any],
+    resume: Resume,
+) -> dict[str, Any]:
+    """Trains the rest of each split, which may be nothing, and tests each member's best state."""
+    started, folder, (images, _, splits) = time.perf_counter(), resume.folder.parent, benchmark
     units = {"alpha": settings["alpha"], "target_std": float(images.targets.std())}
-    has_bounds = job.setup.plan.method.has_bounds
 
-    def scores(part: str) -> list[dict[str, float]]:
-        truths = (images.targets[getattr(split, part)] for split in job.splits)
-        return [
-            score_split(getattr(outcome, part), truth, **units, has_bounds=has_bounds)
-            for outcome, truth in zip(outcomes, truths, strict=True)
+    def rescaled(figures: Mapping[str, Any]) -> dict[str, Any]:
+        return {k: v / units["target_std"] if "mpiw" in k else v for k, v in figures.items()}
+
+    @contextlib.contextmanager
+    def logs(name: str) -> Iterator[Callable[[int, Mapping[str, Any]], None]]:
+        with scalar_log(folder / "tensorboard" / name) as log:
+            yield lambda epoch, figures: log(epoch, rescaled(figures))
+
+    how = {"logs": logs} if distributed.is_writer() else {}
+    built = fitting.fit_all(prepared, progress=True, resume=resume, **how)
+    has_bounds = _learner(prepared[0].plan.spec).has_bounds or settings["calibration"] != "none"
+
+    def scores(part: str) -> tuple[list[Interval], list[dict[str, float]]]:
+        rows = [getattr(split, part) for split in splits]
+        each = [benchmark.interval(own.model, at) for own, at in zip(built, rows, strict=True)]
+        return each, [
+            score_split(interval, images.targets[at], **units, has_bounds=has_bounds)
+            for interval, at in zip(each, rows, strict=True)
         ]
 
-    tested = scores("test")
+    intervals, tested = scores("test")
     results = {
         **{name: settings[name] for name in ("dataset", "method", "num_members", "aggregation")},
         **units,
         "unit": images.unit,
         "summary": summarise(tested),
-        "validation": summarise(scores("validation")),
+        "validation": summarise(scores("validation")[1]),
         "paper": paper_image_row(settings["dataset"], settings["method"], alpha=settings["alpha"]),
         "splits": [
             {
                 "split": number,
                 **tested[number],
                 "images": {part: len(positions) for part, positions in split._asdict().items()},
-                "best_epochs": outcomes[number].trained.best.epoch,
+                "best_epochs": cast(ImageEnsembles, built[number].model.predictor).best_epochs,
             }
-            for number, split in enumerate(job.splits)
+            for number, split in enumerate(splits)
         ],
         "diverged": [
-            {"split": number, "member": int(member)}
-            for number, outcome in enumerate(outcomes)
-            for member in np.flatnonzero(~outcome.trained.sound)
+            {"split": number, "member": member}
+            for number, own in enumerate(built)
+            for member in own.fitted.diverged
         ],
         "skipped": images.skipped,
     }
     if not distributed.is_writer():
         return results
-    results["plots"] = _write_files(folder, job, outcomes)
+    write_history(folder, [rescaled(own.fitted.history) for own in built])
+    results["plots"] = _write_files(folder, benchmark, built[0], intervals, results, has_bounds)
     return write_results(folder, "images", results | {"seconds": time.perf_counter() - started})
 
 
-def _run_split(folder: Path, job: _Job, programs: Programs, number: int) -> _Outcome:
-    """Trains the rest of a split, which may be nothing, and tests each member's best state."""
-    (plan, course, data), images, split = job.setup, job.images, job.splits[number]
-    checksum = job.settings["fingerprint"]["of_weights"]
-    augmented, plain = image_inputs.make_sources(programs, images, data, split, checksum)
-    scaler = fit_scaler(images.targets, split.training)
-    targets = np.asarray(scaler.apply(images.targets), np.float32)
-    validation = Examples(plain, split.validation, targets)
-    units = {"mae": scaler.std, "mpiw": scaler.std / images.targets.std()}
-
-    def named(scores: np.ndarray) -> dict[str, np.ndarray]:
-        """From [..., `HISTORY`], in the units of `results.json`."""
-        kinds = {name: name.removeprefix("validation_") for name in HISTORY}
-        return {
-            name: scores[..., place] * units.get(kind, 1)
-            for place, (name, kind) in enumerate(kinds.items())
-            if plan.method.has_bounds or kind not in ("mpiw", "picp")
-        }
-
-    title = f"{job.settings['method']}, split {number + 1} of {len(job.splits)}"
-    with (
-        progress_bar(course.epochs, title, distributed.is_writer()) as bar,
-        _scalars(folder / "tensorboard" / f"split_{number}") as log,
-    ):
-
-        def on_epoch(epoch: int, scores: np.ndarray) -> None:
-            means = named(scores[np.isfinite(scores).all(axis=1)].mean(axis=0))
-            log(epoch, means)
-            bar.set_description_str(f"{title}, validation MAE {means['validation_mae']:.4g}")
-
-        trained = streaming.train(
-            programs,
-            course,
-            Examples(augmented, split.training, targets),
-            validation,
-            job.saving._replace(folder=job.saving.folder / f"split_{number}"),
-            seed=job.settings["seed"],
-            split=number,
-            on_step=lambda epochs_done: bar.update(epochs_done - bar.n),
-            on_epoch=on_epoch,
-        )
-    members = jax.tree.map(lambda array: array[trained.sound], trained.best.variables)
-    model = ImageModel(members, job.pretrained if plan.network.architecture.frozen else {}, scaler)
-    how = job.settings["aggregation"], course.batch_for(len(split.training))
-    return _Outcome(
-        model,
-        model.predict(programs, Examples(plain, split.test, targets), *how),
-        model.predict(programs, validation, *how),
-        named(trained.history[:, trained.sound].mean(axis=1)),
-        trained,
-    )
-
-
-@contextlib.contextmanager
-def _scalars(folder: Path) -> Iterator[Callable[[int, Mapping[str, Any]], None]]:
-    if distributed.is_writer():
-        with scalar_log(folder) as log:
-            yield log
-    else:
-        yield lambda epoch, scalars: None
-
-
-def _write_files(folder: Path, job: _Job, outcomes: Sequence[_Outcome]) -> list[str]:
+def _write_files(
+    folder: Path,
+    benchmark: ImageBenchmark,
+    first: Built,
+    intervals: Sequence[Interval],
+    results: Mapping[str, Any],
+    has_bounds: bool,
+) -> list[str]:
     """All but `results.json`. Returns the names of the plots."""
-    images, tests = job.images, [split.test for split in job.splits]
+    images, tests = benchmark.images, [split.test for split in benchmark.splits]
     by_row = np.zeros(images.rows.max() + 1)
     for test in tests:  # An owners' test set has a label file, and so row numbers, of its own.
         by_row[images.rows[test]] = images.targets[test]
-    intervals = [outcome.test for outcome in outcomes]
     write_predictions(folder, [images.rows[test] for test in tests], by_row, intervals)
-    write_history(folder, [outcome.history for outcome in outcomes])
-    save_model(folder, outcomes[0].model)
+    saving.save_model(first.model, folder / image_workdirs.MODEL_FOLDER, overwrite=True)
+    (folder / image_workdirs.OLD_FILE).unlink(missing_ok=True)
 
     tested = np.unique(np.concatenate(tests))
     shown = tested[image_plots.choose_examples(images.targets[tested])]
     image_plots.write_examples(folder, images.rows[shown], images.read(shown), images.unit)
-    drawn = image_plots.draw_run(folder, job.settings["method"])
+    drawn = image_plots.draw_run(folder, results["method"])
     plots.sorted_intervals(
         folder / "intervals.png",
         intervals[0],
         images.targets[tests[0]],
-        title=f"{job.settings['method']} on {job.settings['dataset']}: first split",
-        has_bounds=job.setup.plan.method.has_bounds,
+        title=f"{results['method']} on {results['dataset']}: first split",
+        has_bounds=has_bounds,
     )
     return [*drawn, "intervals.png"]
 

@@ -29,6 +29,7 @@ class Spec:
       alpha: the miss rate that training aims at.
       quality: how long `auto` works.
       options: the learner's own settings, where they differ from its defaults.
+      inputs: "table" or "images". A neural method has a learner for each.
     """
 
     method: str = "auto"
@@ -36,6 +37,7 @@ class Spec:
     quality: str = "default"
     seed: int = 0
     options: Options = dataclasses.field(default_factory=dict)
+    inputs: str = "table"
 
     def __post_init__(self) -> None:
         check_alpha(self.alpha)
@@ -52,6 +54,7 @@ class Job(NamedTuple):
       split: with the seed, it sets the random numbers.
       cross: whether held-out forecasts are needed, even if that takes a model for each fold.
       judged: whether they are welcome otherwise, where they need no further training.
+      validation: further rows, which may only choose the best epoch.
     """
 
     rows: Rows
@@ -59,6 +62,7 @@ class Job(NamedTuple):
     split: int = 0
     cross: bool = False
     judged: bool = False
+    validation: Rows | None = None
 
 
 class Predictor(Protocol):

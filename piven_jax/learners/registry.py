@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from piven_jax.errors import UserError, unknown
+from piven_jax.errors import UserError, needs_extra, unknown
 from piven_jax.files import flatten
 from piven_jax.learners.contract import Learner, Options, Spec, merged
 
@@ -15,10 +15,17 @@ _OPTION_FIELDS = (
     *("num_members", "epochs", "batch_size", "learning_rate", "decay", "hidden", "activation"),
     *("init_std", "bound_bias", "aggregation", "loss"),
 )
+_IMAGE_FIELDS = ("weight_decay", "clip_norm", "schedule", "network", "augmentation")
 
 
-def get_learner(name: str) -> Learner:
+def get_learner(name: str, inputs: str = "table") -> Learner:
     """The learner of that name. "module:name" may name a `Learner` or a neural `Method`."""
+    if inputs == "images":
+        from piven_jax.neural.methods import get_method
+
+        with needs_extra("images"):
+            from piven_jax.learners.images import ImageNetworks
+        return ImageNetworks(get_method(name))
     if name in _HOMES:
         return importlib.import_module(f"piven_jax.learners.{_HOMES[name]}").make(name)
     found = import_object(name) if ":" in name else None
@@ -63,6 +70,7 @@ def resolve(
     tuned: Options | None = None,
     optional: Options | None = None,
     quality: str = "default",
+    inputs: str = "table",
     **common: Any,
 ) -> list[Spec]:
     """A checked spec for each method. An option goes to those that have it, and one must.
@@ -72,9 +80,10 @@ def resolve(
       tuned: by method, the options that a benchmark has for one dataset.
       optional: more options, which no method need have.
       quality: for those that have qualities.
+      inputs: see `Spec`.
       **common: alpha and seed.
     """
-    learners = {name: get_learner(name) for name in methods}
+    learners = {name: get_learner(name, inputs) for name in methods}
     known = {name: flatten(learner.defaults()) for name, learner in learners.items()}
     own: dict[str, dict[str, Any]] = {name: {} for name in learners}
     required = flatten(options)
@@ -92,7 +101,8 @@ def resolve(
     for name, learner in learners.items():
         usual = learner.tuned(name, tuned) if tuned else {}
         effort = quality if learner.has_qualities else "default"
-        specs.append(Spec(name, quality=effort, options=merged(usual, own[name]), **common))
+        chosen = merged(usual, own[name])
+        specs.append(Spec(name, quality=effort, options=chosen, inputs=inputs, **common))
         learner.settings(specs[-1])
     return specs
 
@@ -106,10 +116,16 @@ def resolve_config(
         return {name: value for name, value in flatten(section).items() if value is not None}
 
     options = {name: fields.get(name) for name in _OPTION_FIELDS} | fields.get("options", {})
+    inputs, tuned = "table", fields.get("tuned", {}).get(dataset)
+    if "augmentation" in fields:  # A config for images has one dataset, and a few more options.
+        inputs, tuned = "images", fields.get("tuned")
+        options |= {name: fields[name] for name in _IMAGE_FIELDS}
+        options["data"] = {name: fields["data"][name] for name in ("size", "views")}
     return resolve(
         methods or [fields["method"]],
         given(options),
-        tuned=fields.get("tuned", {}).get(dataset),
+        tuned=tuned,
+        inputs=inputs,
         optional=given(fields.get("forest", {})),
         **given({name: fields.get(name) for name in ("alpha", "seed", "quality")}),
     )

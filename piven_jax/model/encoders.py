@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from piven_jax.data.images.files import ImageFiles
 from piven_jax.data.tables.schema import Encoded, Schema
 from piven_jax.data.tables.table import Table, as_table
 
@@ -48,5 +49,6 @@ class PlainNumbers(NamedTuple):
 
 ENCODERS: dict[str, Callable[[Mapping[str, Any]], Encoder]] = {
     "table": Schema.from_json,
+    "images": ImageFiles.from_json,
     "numbers": lambda stored: PlainNumbers(),
 }

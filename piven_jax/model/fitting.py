@@ -71,7 +71,7 @@ class Prepared(NamedTuple):
       table, rows: the training rows, as given and as encoded.
       reserved: for split calibration, the held-out table and its targets.
       parts: `HeldOut.parts` of those rows, or else of the training rows.
-      split: see `Job`.
+      split, validation: see `Job`.
     """
 
     plan: Plan
@@ -82,6 +82,12 @@ class Prepared(NamedTuple):
     parts: np.ndarray
     repeats: Repeats
     split: int
+    validation: Rows | None = None
+
+    def job(self, judged: bool = True) -> Job:
+        """What the learner is given."""
+        cross = self.plan.calibration == "cross"
+        return Job(self.rows, self.plan.spec, self.split, cross, judged, self.validation)
 
     def with_spec(self, spec: Spec) -> "Prepared":
         """The same rows and folds, for other settings of the same learner."""
@@ -139,7 +145,7 @@ def prepare(
         # The guarantee needs the calibration rows to be as new to the model as later rows.
         encoder = fit_encoder(table, plan)
         inputs = encoder.encode(table).inputs
-    num_folds = plan.num_folds or get_learner(spec.method).num_folds(spec, len(table))
+    num_folds = plan.num_folds or get_learner(spec.method, spec.inputs).num_folds(spec, len(table))
     folds = assign_folds(units, num_folds, spec.seed, times)
     if reserved is None:
         parts = folds * min(NUM_PARTS, folds.max() + 1) // (folds.max() + 1)
@@ -155,10 +161,8 @@ def fit_all(prepared: Sequence[Prepared], *, kept: bool = True, **how: Any) -> l
       kept: false for models that will be neither stored nor reported on, which saves some work.
       **how: `progress` and `resume`; see `Learner.fit`.
     """
-    jobs = [
-        Job(p.rows, p.plan.spec, p.split, p.plan.calibration == "cross", kept) for p in prepared
-    ]
-    fitted = get_learner(jobs[0].spec.method).fit(jobs, **how)
+    spec = prepared[0].plan.spec
+    fitted = get_learner(spec.method, spec.inputs).fit([p.job(kept) for p in prepared], **how)
     return [_build(*pair, kept) for pair in zip(prepared, fitted, strict=True)]
 
 

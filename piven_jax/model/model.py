@@ -206,7 +206,8 @@ class Model:
         return vars(self) | {"predictor": self.predictor.to_arrays()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        predictor = get_learner(state["spec"].method).load(state["spec"], state["predictor"])
+        spec = state["spec"]
+        predictor = get_learner(spec.method, spec.inputs).load(spec, state["predictor"])
         vars(self).update(state, predictor=predictor)
 
 

@@ -20,7 +20,8 @@ from piven_jax.curves import normal_scores
 from piven_jax.errors import UserError
 from piven_jax.files import read_json, to_json, write_json
 from piven_jax.learners.contract import Spec, prefixed, under
-from piven_jax.learners.registry import get_learner, outside_names
+from piven_jax.learners.registry import get_learner, outside_names, resolve_config
+from piven_jax.model import image_workdirs
 from piven_jax.model.encoders import ENCODERS
 from piven_jax.model.model import Model
 from piven_jax.model.roles import Limits, Roles
@@ -116,11 +117,16 @@ def save_model(model: Model, folder: Path, *, overwrite: bool = False) -> None:
 
 
 def load_model(folder: Path, *, trust_method: str | None = None) -> Model:
-    """Reads a model folder. Nothing in it is run.
+    """Reads a model folder, or a workdir of `piven images`. Nothing in it is run.
 
     Args:
       trust_method: each "module:name" that the model may import, with commas between.
     """
+    if not (folder / MANIFEST).is_file() and (settings := image_workdirs.finished_settings(folder)):
+        if not (folder / image_workdirs.OLD_FILE).exists():
+            return load_model(folder / image_workdirs.MODEL_FOLDER, trust_method=trust_method)
+        check_trusted(folder, outside_names(Spec(settings["method"])), trust_method)
+        return image_workdirs.load_old(folder, settings, *resolve_config(settings))
     if not (folder / MANIFEST).is_file():
         raise UserError(f"{folder} has no {MANIFEST}. Name a folder that `piven fit` wrote.")
     manifest = read_json(folder / MANIFEST)
@@ -165,6 +171,7 @@ def check_trusted(folder: Path, names: Iterable[str], trust_method: str | None) 
 def _from_manifest(folder: Path, manifest: dict[str, Any], trust_method: str | None) -> Model:
     spec = Spec(**manifest["learner"])
     check_trusted(folder, outside_names(spec), trust_method)
+    learner = get_learner(spec.method, spec.inputs)
     stored = _read_arrays(folder, CALIBRATION, manifest)
     encoder = ENCODERS[manifest["schema"].get("kind", "table")](manifest["schema"])
     if manifest["format_version"] == 1:
@@ -176,7 +183,7 @@ def _from_manifest(folder: Path, manifest: dict[str, Any], trust_method: str | N
         Roles(**{**manifest["roles"], "ids": tuple(manifest["roles"]["ids"])}),
         Limits(**manifest["limits"]),
         spec,
-        get_learner(spec.method).load(spec, _read_arrays(folder, PREDICTOR, manifest)),
+        learner.load(spec, _read_arrays(folder, PREDICTOR, manifest)),
         Seen(**{name: array[()] for name, array in under("seen", stored).items()}),
         Calibrator.from_arrays(under("calibrator", stored)),
         manifest["calibrated_by"],

@@ -36,6 +36,11 @@ class Seen(NamedTuple):
     def new_rows(self, table: Table, hashes: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """Which rows may calibrate the model, and warnings about the others."""
         trained = np.isin(hashes, self.rows)
+        if not len(self.rows):
+            return ~trained, [
+                "This model has no record of its training rows. If any are among these, the "
+                "intervals will be too narrow."
+            ]
         if not trained.any():
             return ~trained, []
         found = (

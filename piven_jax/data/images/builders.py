@@ -6,7 +6,6 @@
 import abc
 import functools
 import hashlib
-import os
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -90,7 +89,7 @@ class LabelledImages(tfds.core.ShardBasedBuilder, skip_registration=True):
     def _shard(self, entries: list[Entry], start: int, stop: int) -> Iterator[tuple[int, Any]]:
         listed, part = self.info.metadata, entries[start:stop]
         with (
-            ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool,
+            ThreadPoolExecutor(pixels.num_threads()) as pool,
             progress_bar(len(entries), "Preparing images", show=True) as bar,
         ):
             bar.update(start)

@@ -1,17 +1,18 @@
 """Each dataset's label files, read into one list of images."""
 
 import io
-import os
-import unicodedata
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from piven_jax.data import download
 from piven_jax.data.images.archives import Opener, index_files
+from piven_jax.data.images.files import find_file
 from piven_jax.data.tables.options import ReadOptions
+from piven_jax.data.tables.reading import read_table
 from piven_jax.errors import UserError
 
 _ZENODO = "https://zenodo.org/records/1327317/files/"
@@ -145,7 +146,6 @@ def _labels(
     files: Mapping[str, Opener], path: Path, key: str, target: str, remedy: str
 ) -> tuple[list[str], list[float]]:
     """Two columns of an owners' label file, which may lie inside an archive."""
-    import pandas as pd
     from python_calamine import CalamineError
 
     content, options = _content(files, path, remedy), {"usecols": [key, target], "dtype": str}
@@ -179,20 +179,10 @@ class FolderLabels(NamedTuple):
     options: ReadOptions = ReadOptions()
 
 
-def _find_file(folder: Path, name: str) -> Path | None:
-    """Windows writes backslashes, and macOS stores an accent apart from its letter."""
-    name = name.replace("\\", "/")
-    spellings = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
-    # Unlike `Path.is_file`, this takes a name that is too long for a file as a missing one.
-    return next(filter(os.path.isfile, (folder / spelling for spelling in spellings)), None)
-
-
 def list_folder(
     source: FolderLabels, note: Callable[[str], Any]
 ) -> tuple[list[Entry], list[Path | None]]:
     """The entries of a user's table, and the file of each. `note` is told how it was read."""
-    from piven_jax.data.tables.reading import read_table
-
     folder = source.folder or source.labels.parent
     table = read_table(source.labels, source.options)
     if not folder.is_dir():
@@ -210,7 +200,7 @@ def list_folder(
     if source.subject_column:
         column = table.require(source.subject_column, "--config.data.subject_column")
         subjects = table.labels(column).tolist()
-    paths = [_find_file(folder, name) for name in names]
+    paths = [find_file(folder, name) for name in names]
     entries = [
         Entry(row, name, path.read_bytes if path else None, float(target), subject)
         for row, (name, path, target, subject) in enumerate(

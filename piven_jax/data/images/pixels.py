@@ -1,9 +1,11 @@
 """From an image file of any mode to the 8-bit RGB that a viewer would show."""
 
 import io
+import os
 import threading
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -30,6 +32,16 @@ _UPRIGHT = {
 
 class UnreadableImageError(Exception):
     """Says what is wrong with an image, in words that follow its name."""
+
+
+def is_image(path: Path) -> bool:
+    """Whether its suffix is that of a format which we read."""
+    return path.suffix.lower() in SUFFIXES
+
+
+def num_threads() -> int:
+    """For reading images: one for each core that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def read(opener: Callable[[], bytes], size: tuple[int, int]) -> np.ndarray:

@@ -39,6 +39,11 @@ class ImageSet(NamedTuple):
     unit: str
     digest: str
 
+    def units(self) -> np.ndarray:
+        """Each image's subject. Without one, an image and its copies count as a subject."""
+        named = zip(self.subjects, self.checksums, strict=True)
+        return np.array([name or f"pixels {crc}" for name, crc in named], object)
+
 
 def prepare(builder: LabelledImages) -> ImageSet:
     """Runs the builder unless the cache has its dataset, and opens that."""

@@ -26,17 +26,19 @@ class Encoded(NamedTuple):
       flags: bool [n] under names such as "out_of_range:area", "unseen_category:town" and
         "new_gap:age". Only flags that some row has are present.
       notes: what the user should be told about the rows as a whole.
+      images: see `Inputs`.
     """
 
     features: np.ndarray
     categorical: np.ndarray
     flags: dict[str, np.ndarray]
     notes: tuple[str, ...]
+    images: Any = None
 
     @property
     def inputs(self) -> Inputs:
         """What a learner sees."""
-        return Inputs(self.features, self.categorical)
+        return Inputs(self.features, self.categorical, images=self.images)
 
 
 @dataclasses.dataclass(frozen=True)

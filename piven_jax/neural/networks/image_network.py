@@ -1,11 +1,13 @@
 """The network for images: a backbone, pooling, dense layers and a method's head."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.traverse_util import unflatten_dict
 
 from piven_jax.errors import UserError, unknown
 from piven_jax.neural.networks.backbones import BACKBONES, Backbone, batch_norm, convolution
@@ -13,6 +15,11 @@ from piven_jax.neural.networks.heads import Head
 
 _ACTIVATIONS = {"relu": nn.relu, "elu": nn.elu, "silu": nn.silu}
 _POOLINGS = ("mean", "attention")
+
+
+def nest(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Flax's variables, from arrays under their dotted names."""
+    return unflatten_dict(dict(arrays), sep=".")
 
 
 @dataclasses.dataclass(frozen=True)

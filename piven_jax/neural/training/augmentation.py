@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.ndimage import map_coordinates
 
 from piven_jax.errors import UserError
 
@@ -57,14 +58,8 @@ def warp(image: jax.Array, matrix: jax.Array, offset: jax.Array) -> jax.Array:
     last = jnp.array(image.shape[:2], jnp.float32) - 1
     places = jnp.moveaxis(jnp.indices(image.shape[:2], jnp.float32), 0, -1) - last / 2
     # Not a matmul, which a GPU would round to a fraction of a pixel.
-    places = jnp.clip((places[..., None, :] * matrix).sum(-1) + offset + last / 2, 0, last)
-    low, high = jnp.floor(places).astype(int), jnp.ceil(places).astype(int)
-    down, right = (places - low)[..., :1], (places - low)[..., 1:]
-    top, bottom = (
-        (1 - right) * image[rows, low[..., 1]] + right * image[rows, high[..., 1]]
-        for rows in (low[..., 0], high[..., 0])
-    )
-    return (1 - down) * top + down * bottom
+    places = jnp.unstack((places[..., None, :] * matrix).sum(-1) + offset + last / 2, axis=-1)
+    return jax.vmap(lambda plane: map_coordinates(plane, places, 1, "nearest"), -1, -1)(image)
 
 
 def augment(key: jax.Array, images: jax.Array, settings: Augmentation) -> jax.Array:

@@ -20,11 +20,13 @@ class Resume(NamedTuple):
       folder: for this fit alone. Every process must be able to read it.
       every_minutes: 0 saves only on SIGTERM or Ctrl-C.
       keep_end: whether to save the finished state too, because more work follows it.
+      every_steps: for images, also save every so many steps.
     """
 
     folder: Path
     every_minutes: float = 5.0
     keep_end: bool = False
+    every_steps: int = 0
 
 
 class Bookmark:

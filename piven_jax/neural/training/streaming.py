@@ -3,8 +3,7 @@
 import dataclasses
 import math
 import sys
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +16,7 @@ from piven_jax.neural import distributed, sharding
 from piven_jax.neural.training.checkpoints import Checkpoints
 from piven_jax.neural.training.image_programs import SCORES, EnsembleState, Programs, variables_of
 from piven_jax.neural.training.interruptions import InterruptedRunError, SavePolicy
+from piven_jax.neural.training.resuming import Resume
 from piven_jax.neural.training.schedules import Rates, Schedule
 from piven_jax.neural.training.step import member_key
 
@@ -60,14 +60,6 @@ class Examples(NamedTuple):
     targets: np.ndarray
 
 
-class Saving(NamedTuple):
-    """Where checkpoints go, and how often besides the end and a signal. 0 turns an interval off."""
-
-    folder: Path
-    every_steps: int = 0
-    every_minutes: float = 5.0
-
-
 class Best(NamedTuple):
     """By member: its variables at its lowest validation loss so far, that loss, and the epoch."""
 
@@ -96,26 +88,32 @@ class Trained(NamedTuple):
     history: np.ndarray
     sound: np.ndarray
 
+    def sound_members(self) -> dict[str, Any]:
+        """The best variables of the members that did not diverge."""
+        return jax.tree.map(lambda array: array[self.sound], self.best.variables)
+
 
 def evaluate(
-    programs: Programs, variables: Any, examples: Examples, batch_size: int
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Every example's outputs, [members, n], and each member's `SCORES`, averaged over batches."""
+    programs: Programs, ensembles: Sequence[Any], examples: Examples, batch_size: int
+) -> tuple[list[dict[str, np.ndarray]], list[np.ndarray]]:
+    """For each ensemble's variables: the outputs, [members, n], and the members' mean `SCORES`."""
     layout, count = programs.layout(batch_size), len(examples.positions)
     read = pipeline.evaluation_batches(examples.source, examples.positions, layout)
-    variables, parts, totals = programs.replicate(variables), [], 0.0
+    ensembles, parts, sizes = programs.replicate(ensembles), [], []
     with pipeline.prefetched(read, range(-(-count // batch_size))) as batches:
         for inputs, positions in batches:
-            real = len(positions)
             targets = np.resize(examples.targets[positions], layout.padded)
-            labels = programs.replicate((targets, np.arange(layout.padded) < real))
-            outputs, scores = jax.device_get(
-                programs.evaluate(variables, programs.frozen, programs.shard(inputs), *labels)
-            )
-            parts.append({name: values[:, :real].copy() for name, values in outputs.items()})
-            totals = totals + real * scores.astype(np.float64)
-    outputs = jax.tree.map(lambda *values: np.concatenate(values, axis=1), *parts)
-    return outputs, np.divide(totals, count)
+            labels = programs.replicate((targets, np.arange(layout.padded) < len(positions)))
+            inputs = programs.shard(inputs)
+            if inputs.dtype == np.uint8:  # A frozen backbone runs once for all ensembles.
+                inputs = programs.inputs(programs.frozen, inputs)
+            results = [programs.evaluate(own, inputs, *labels) for own in ensembles]
+            parts.append(jax.tree.map(np.array, tuple(zip(*results, strict=True))))
+            sizes.append(len(positions))
+    outputs, scores = zip(*parts, strict=True)
+    outputs = jax.tree.map(lambda *each: np.hstack([a[:, :batch_size] for a in each]), *outputs)
+    scores = jax.tree.map(lambda *each: np.average(each, axis=0, weights=sizes), *scores)
+    return list(jax.tree.map(lambda array: array[:, :count], outputs)), list(scores)
 
 
 def first_progress(programs: Programs, course: Course, seed: int, split: int) -> Progress:
@@ -139,20 +137,20 @@ def device_batches(
 
 
 def _end_epoch(
-    progress: Progress, validation: np.ndarray, schedule: Schedule, epoch: int
+    progress: Progress, loss: np.ndarray, schedule: Schedule, epoch: int, keep_latest: bool
 ) -> Progress:
     """Keeps each member's best variables, and sets its next rate. `progress` is on the host."""
     state, rates, best = progress
-    improved = validation[:, 0] < best.loss  # never true of a NaN
+    improved = loss < best.loss  # never true of a NaN
 
-    def where_improved(new: np.ndarray, old: np.ndarray) -> np.ndarray:
-        return np.where(improved.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+    def where_better(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+        return np.where((improved | keep_latest).reshape(-1, *[1] * (old.ndim - 1)), new, old)
 
-    now = Best(variables_of(state.members), validation[:, 0], np.array(epoch))
+    now = Best(variables_of(state.members), loss, np.array(epoch))
     return Progress(
         state._replace(totals=np.zeros_like(state.totals)),
         schedule.after_epoch(rates, improved),
-        jax.tree.map(where_improved, now, best),
+        jax.tree.map(where_better, now, best),
     )
 
 
@@ -167,8 +165,8 @@ def train(
     programs: Programs,
     course: Course,
     training: Examples,
-    validation: Examples,
-    saving: Saving,
+    validation: Examples | None,
+    saving: Resume,
     *,
     seed: int = 0,
     split: int = 0,
@@ -178,6 +176,7 @@ def train(
     """Trains from the newest checkpoint in `saving.folder`, or from the start.
 
     `on_epoch` gets each epoch's number and its row of the history, restored epochs included.
+    Without `validation` the training batches' scores stand in, and the last epoch is the best.
     """
     layout = programs.layout(course.batch_for(len(training.positions)))
     epoch_steps = course.epoch_steps(len(training.positions))
@@ -205,15 +204,18 @@ def train(
                 batch = next(batches, ())  # It travels while the step runs.
                 state.totals.block_until_ready()
                 if step % epoch_steps == 0:
-                    variables = variables_of(state.members)
-                    _, scores = evaluate(programs, variables, validation, layout.size)
                     progress = progress._replace(state=sharding.gather(state))
-                    seen = progress.state.totals / epoch_steps
+                    seen = scores = progress.state.totals / epoch_steps
+                    if validation:
+                        variables = [variables_of(state.members)]
+                        _, (scores,) = evaluate(programs, variables, validation, layout.size)
                     row = np.column_stack([seen, scores, progress.rates.rate])
                     if not np.isfinite(row).all(axis=1).any():
                         raise UserError(f"Every member of split {split} diverged. {_REMEDY}")
                     history.append(row.tolist())
-                    progress = _end_epoch(progress, scores, course.schedule, len(history))
+                    progress = _end_epoch(
+                        progress, scores[:, 0], course.schedule, len(history), not validation
+                    )
                     state = state._replace(totals=programs.replicate(progress.state.totals))
                     on_epoch(len(history), row)
                 on_step(step / epoch_steps)

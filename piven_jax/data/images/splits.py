@@ -1,27 +1,50 @@
-"""A run's images: the dataset, its splits, and the sources that its network reads."""
+"""A benchmark's images: the dataset, and its splits."""
 
-import zlib
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from piven_jax.data.images import builders
-from piven_jax.data.images.feature_cache import cached_features
 from piven_jax.data.images.listings import FolderLabels
-from piven_jax.data.images.pipeline import Source
 from piven_jax.data.images.prepared import ImageSet, prepare
 from piven_jax.data.tables.options import ReadOptions
-from piven_jax.errors import UserError, unknown
-from piven_jax.experiments.image_settings import DataSettings
+from piven_jax.errors import UserError, check_at_least, unknown
 from piven_jax.folds import assign_folds, hold_out, subject_units
-from piven_jax.neural import distributed
-from piven_jax.neural.training.image_programs import Programs
 
 _FOLD_SEED = 0  # not the run's, so that any two runs are tested on the same images
-_FEATURE_BATCH = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings:
+    """The `data` section of a config. The last five fields are for a user's own folder.
+
+    Attributes:
+      size, views: the learner's, which checks them.
+      num_folds: split k tests on fold k, unless the owners have a test set.
+      validation_share: of the images that are not tested.
+      shared_validation: set the same validation subjects aside for all splits and never test
+        them, so that settings may be chosen on them.
+    """
+
+    size: tuple[int, int]
+    num_folds: int = 5
+    validation_share: float = 0.2
+    shared_validation: bool = False
+    views: int = 0
+    skip_unreadable: bool = False
+    labels: str | None = None
+    folder: str | None = None
+    file_column: str = "file"
+    target_column: str = "target"
+    subject_column: str | None = None
+
+    def __post_init__(self) -> None:
+        check_at_least("data.num_folds", self.num_folds, 2)
+        if not 0 < self.validation_share < 1:
+            raise UserError("data.validation_share must lie between 0 and 1, such as 0.2.")
 
 
 class Split(NamedTuple):
@@ -58,9 +81,8 @@ def open_dataset(
 
 
 def make_splits(images: ImageSet, data: DataSettings, count: int) -> list[Split]:
-    """The first `count` splits. Copies of an image that has no subject stay together too."""
-    named = zip(images.subjects, images.checksums, strict=True)
-    units = subject_units(np.array([name or f"pixels {crc}" for name, crc in named], object))
+    """The first `count` splits."""
+    units = subject_units(images.units())
     everything = np.arange(len(units))
 
     def check_enough(positions: np.ndarray, least: int) -> np.ndarray:
@@ -92,43 +114,3 @@ def make_splits(images: ImageSet, data: DataSettings, count: int) -> list[Split]
         shuffled = np.random.default_rng(_FOLD_SEED).permutation(validation)
         splits.append(Split(check_enough(np.setdiff1d(rest, validation), 2), shuffled, test))
     return splits
-
-
-def weights_checksum(variables: Any) -> int:
-    """Of a backbone's pretrained weights, wherever they came from."""
-    each = [zlib.crc32(array) for array in jax.tree.leaves(variables)]
-    return zlib.crc32(np.array(each, np.uint32).data)
-
-
-def make_sources(
-    programs: Programs, images: ImageSet, data: DataSettings, split: Split, checksum: int
-) -> tuple[Source, Source]:
-    """What to train on and what to evaluate on: stored features wherever they would not change."""
-    design, augmentation = programs.plan.network.architecture, programs.plan.augmentation
-    pixels = Source(lambda positions, views: images.read(positions))
-    if not design.frozen:
-        return pixels, pixels
-
-    def compute(positions: np.ndarray, view: int) -> np.ndarray:
-        parts = []
-        for some in np.split(positions, range(_FEATURE_BATCH, len(positions), _FEATURE_BATCH)):
-            key = jax.random.fold_in(jax.random.key(view), some[0]) if view else None
-            maps = programs.features(key, images.read(np.resize(some, _FEATURE_BATCH)))
-            parts.append(np.asarray(maps)[: len(some)])
-        return np.concatenate(parts)
-
-    def identity(view: int) -> object:
-        backbone = design.backbone, design.stages, design.bfloat16, checksum
-        return images.digest, backbone, jax.default_backend(), view and (view, augmentation)
-
-    views = data.views if augmentation.changes_images else 1
-    held_out = np.union1d(split.validation, split.test)
-    stored = cached_features(
-        compute,
-        identity=identity,
-        positions=np.arange(len(images.targets)) if views else held_out,
-        views=views or 1,
-        shape=design.map_shape(data.size),
-        progress=distributed.is_writer(),
-    )
-    return stored if views else pixels, stored
