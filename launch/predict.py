@@ -8,7 +8,7 @@ Writes one row for each row read, in order: the id, group, time, weight and targ
 present, then lower, point, upper, alpha and flags, then anything else asked for. Flags mark the
 rows to treat with care. The point is the typical value: for totals, add up --mean instead.
 
-With a workdir of `piven images` as --model, --data is a folder of images.
+For a model of images, --data is a folder of images or a table of their file names.
 """
 
 from pathlib import Path
@@ -16,7 +16,7 @@ from typing import Any
 
 from absl import flags
 
-from piven_jax.errors import UserError, needs_extra
+from piven_jax.errors import UserError
 from piven_jax.launch.command import run_command
 from piven_jax.launch.table_flags import define_table_flags, read_options
 
@@ -30,20 +30,12 @@ def _numbers(flag: str) -> list[float]:
 
 def _run() -> None:
     from piven_jax.commands import predict
-    from piven_jax.experiments.workdir import read_config
     from piven_jax.messages import say, tell
 
     given = flags.FLAGS
     model, data, out = (Path(path).expanduser() for path in (given.model, given.data, given.out))
     names = ("alpha", "max_width", "escape", "overwrite", "trust_method")
     choices: dict[str, Any] = {name: given[name].value for name in names}
-    is_workdir = (model / "config.json").exists() and not (model / "model.json").exists()
-    if is_workdir and read_config(model).get("experiment") == "images":
-        with needs_extra("images"):
-            from piven_jax.commands import image_predict
-
-        image_predict.run(model, data, out, **choices)
-        return
     asked = _numbers("quantiles"), _numbers("above"), given.mean, given.side, given.keep
     choices["question"] = predict.Question(*asked)
     prediction = predict.run(model, data, out, options=read_options(), **choices)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from piven_jax.commands.reading import read_rows, unreadable_rows
+from piven_jax.data.images.pixels import list_problems
 from piven_jax.data.tables.cells import quote
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.reading import read_table
@@ -16,6 +18,8 @@ from piven_jax.data.tables.table import Table
 from piven_jax.data.tables.writing import check_output, write_table
 from piven_jax.errors import UserError
 from piven_jax.forecasts import Forecast
+from piven_jax.learners.registry import get_learner
+from piven_jax.messages import tell
 from piven_jax.model import saving
 from piven_jax.model.model import Model, Prediction
 
@@ -72,16 +76,16 @@ def check_out(out: Path, data: Path, overwrite: bool) -> None:
 
 
 def _with_carried_columns(
-    model: Model, prediction: Prediction, keep: Sequence[str], own: pd.DataFrame
+    model: Model, table: Table, keep: Sequence[str], own: pd.DataFrame
 ) -> tuple[pd.DataFrame, list[str]]:
     """The user's columns before the model's own columns, and notes on them."""
-    table, roles = prediction.table, model.roles
+    roles = model.roles
     kept = [table.require(name, "--keep") for name in table.split_names(keep)]
     roled = (*roles.ids, roles.group, roles.time, roles.weight)
     named = [name for name in (*roled, *kept) if name is not None]
     carried = {name: table.verbatim(name) for name in named if table.find(name) is not None}
-    if roles.target is not None and prediction.targets is not None:
-        carried[roles.target] = pd.Series(prediction.targets)
+    if roles.target is not None and table.find(roles.target) is not None:
+        carried[roles.target] = pd.Series(table.numbers(roles.target))
     notes = [
         f"{table.title} has no column {quote(name)}, the id. Rows keep their order."
         for name in roles.ids
@@ -149,17 +153,31 @@ def run(
 ) -> Prediction:
     """Writes one row to `out` for each row of `data`, in order. Earlier predictions are replaced.
 
+    An image that cannot be read keeps its row, with no numbers and the flag "unreadable".
+
     Returns:
       The prediction, whose notes include those on the writing.
     """
     check_out(out, data, overwrite)
     model = saving.load_model(folder, trust_method=trust_method)
     question = question or Question()
-    prediction = model.predict(read_table(data, options), alpha, max_width, question.side)
+    model, table = read_rows(model, data, options, labelled=False)
+    problems = unreadable_rows(model, table)
+    readable = np.delete(np.arange(len(table)), list(problems))
+    rows = table.take(readable) if problems else table
+    prediction = model.predict(rows, alpha, max_width, question.side)
     answers = question.answers(prediction.forecast)
     own = prediction.frame().assign(**answers)
-    frame, notes = _with_carried_columns(model, prediction, question.keep, own)
+    if problems:
+        tell([], [f"{list_problems(list(problems.values()))}. Such rows are flagged unreadable."])
+        own = own.set_axis(readable).reindex(range(len(table)))
+        own = own.fillna({"alpha": prediction.alpha, "flags": "unreadable"})
+    frame, notes = _with_carried_columns(model, table, question.keep, own)
+    spec = model.spec
+    if model.calibrated_by == "none" and not get_learner(spec.method, spec.inputs).has_bounds:
+        frame["alpha"] = np.nan
+        notes.append(f"Until it is calibrated, {spec.method} has no intervals, only points.")
     notes += model.distribution_doubts() if answers or question.side != "both" else []
-    notes += _skipped_rows(prediction.table)
+    notes += _skipped_rows(table)
     notes += write_table(out, frame, escape=escape)
     return prediction._replace(notes=(*prediction.notes, *notes))

@@ -40,6 +40,7 @@ class Encoded(NamedTuple):
         a column that is absent.
       warnings: reasons to doubt the predictions for these rows.
       absent: the optional columns that the rows lack. Their features are NaN.
+      images: see `Inputs`.
     """
 
     features: np.ndarray
@@ -49,11 +50,13 @@ class Encoded(NamedTuple):
     texts: np.ndarray = np.empty((0, 0), object)
     warnings: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
+    images: Any = None
 
     @property
     def inputs(self) -> Inputs:
         """What a learner sees."""
-        return Inputs(self.features, self.categorical, self.texts if self.texts.size else None)
+        texts = self.texts if self.texts.size else None
+        return Inputs(self.features, self.categorical, texts, self.images)
 
 
 @dataclasses.dataclass(frozen=True)
