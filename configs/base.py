@@ -21,6 +21,8 @@ def neural_config() -> ConfigDict:
     config.activation = placeholder(str)
     config.init_std = placeholder(float)
     config.bound_bias = placeholder(float)
+    config.network = placeholder(str)  # module:name of your own Flax module
+    config.optimizer = placeholder(str)  # module:name, from a learning rate to optax
     config.aggregation = placeholder(str)
     # Takes any number of the method's loss, as in --config.loss.beta=0.3.
     config.loss = ConfigDict()

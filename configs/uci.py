@@ -82,8 +82,9 @@ def _tuned(dataset: str) -> dict[str, Any]:
             "hidden": (units, units),
             "loss": {"coverage_share": coverage_share, "point_share": point_share},
         },
-        # Nobody tuned the last two here. Their losses are smooth like DE's, so they borrow from it.
-        **dict.fromkeys(("deep_ensemble", "point", "quantile"), deep_ensemble),
+        # Nobody tuned the others here. Their losses are smooth like DE's, so they borrow from it.
+        **dict.fromkeys(("deep_ensemble", "point", "quantile", "multi_quantile"), deep_ensemble),
+        **dict.fromkeys(("sqr", "evidential", "mc_dropout", "dual_aqd"), deep_ensemble),
     }
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from piven_jax.model.estimators import PivenRegressor, interval_scorer
     from piven_jax.neural.ensemble import Ensemble, Recipe, Task, fit_ensemble, fit_ensembles
     from piven_jax.neural.methods import Method
-    from piven_jax.neural.networks.heads import PivenHead
+    from piven_jax.neural.networks.heads import PivenHead, QuantileHead
     from piven_jax.neural.sharding import use_all_cores
 
 __version__ = "0.1.0"
@@ -33,6 +33,7 @@ _HOMES = {
     "Interval": "intervals",
     "Method": "neural.methods",
     "PivenHead": "neural.networks.heads",
+    "QuantileHead": "neural.networks.heads",
     "PivenRegressor": "model.estimators",
     "UserError": "errors",
     "fit_forest": "learners.trees.forests",
@@ -48,6 +49,7 @@ __all__ = [
     "Method",
     "PivenHead",
     "PivenRegressor",
+    "QuantileHead",
     "Recipe",
     "Task",
     "UserError",

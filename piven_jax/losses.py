@@ -5,13 +5,15 @@ that is true on the rows that count. The defaults assume a standardised target. 
 is not a mean over rows, so do not average it over devices or accumulate its gradients.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
-from piven_jax.errors import unknown
+from piven_jax.curves import normal_scores
+from piven_jax.errors import UserError, unknown
 from piven_jax.intervals import Interval
 from piven_jax.masking import (
     Array,
@@ -26,6 +28,7 @@ RowLoss = Callable[[Array, Array], Array]
 
 # Keeps the mean width finite when a batch captures nothing. The PIVEN authors' value.
 _NOTHING_CAPTURED = 0.001
+_MOST_EXPONENT = 5.0
 
 
 _ROW_LOSSES: dict[str, RowLoss] = {
@@ -186,3 +189,88 @@ def gaussian_loss(mean: Array, variance: Array, targets: Array, mask: Array | No
     errors = clear_masked(targets, mask) - clear_masked(mean, mask)
     variance = variance if mask is None else jnp.where(mask, variance, 1)
     return masked_mean(jnp.log(2 * jnp.pi * variance) + errors**2 / variance, mask) / 2
+
+
+def rising_quantiles(point: Array, steps: Array, levels: Sequence[float]) -> Array:
+    """Quantiles that cannot cross, of shape [K, n]: a point, and positive steps to each side.
+
+    Args:
+      point: the quantile at the level nearest to a half; shape [n].
+      steps: any numbers, of shape [K - 1, n]. The gap between two neighbouring quantiles is
+        softplus(step) times their gap in a standard normal.
+      levels: K rising numbers, which are not traced.
+    """
+    if not (len(levels) and (np.diff([0, *levels, 1]) > 0).all()):
+        raise UserError(f"The levels must rise, between 0 and 1, unlike {list(levels)}.")
+    scores = normal_scores(levels).astype(np.float32)
+    middle, gaps = int(np.argmin(abs(scores))), np.arange(len(scores) - 1)
+    signs = (gaps < np.arange(len(scores))[:, None]).astype(np.float32) - (gaps < middle)
+    # As one product, the running sums are far quicker than XLA's cumulative sum.
+    return point + jnp.tensordot(
+        signs * np.diff(scores), jax.nn.softplus(steps), 1, precision="highest"
+    )
+
+
+def many_quantile_loss(
+    quantiles: Array, targets: Array, mask: Array | None = None, *, levels: Sequence[float]
+) -> Array:
+    """Mean pinball loss over rows and levels, each level q weighted by 1 / sqrt(q (1 - q)).
+
+    The weights give each level's gradient the same variance, so that the tails are learnt too.
+
+    Args:
+      quantiles: shape [K, n].
+      targets: shape [n].
+      mask: shape [n].
+      levels: K numbers.
+    """
+    check_shapes(quantiles[0], targets, mask)
+    check_shapes(quantiles[:, 0], levels)
+    column = jnp.asarray(levels)[:, None]
+    errors = clear_masked(targets, mask) - clear_masked(quantiles, mask)
+    pinball = errors * jnp.where(errors < 0, column - 1, column)
+    return masked_mean(pinball / jnp.sqrt(column * (1 - column)), mask).mean()
+
+
+def evidential_loss(
+    mean: Array,
+    count: Array,
+    shape: Array,
+    scale: Array,
+    targets: Array,
+    mask: Array | None = None,
+    *,
+    evidence_weight: Array = 0.01,
+) -> Array:
+    """The loss of deep evidential regression (Amini, Schwarting, Soleimany and Rus 2020).
+
+    The first four arguments are the paper's gamma, nu, alpha and beta, of shape [n]. They imply a
+    Student's t with 2 alpha degrees of freedom and a squared scale of beta (1 + nu) / (nu alpha).
+    The loss is its mean negative log-likelihood + lambda * |error| * (2 nu + alpha).
+    """
+    check_shapes(mean, count, shape, scale, targets, mask)
+    errors = clear_masked(targets, mask) - clear_masked(mean, mask)
+    count, shape, scale = (
+        a if mask is None else jnp.where(mask, a, 1) for a in (count, shape, scale)
+    )
+    spread = jnp.sqrt(scale * (1 + count) / (count * shape))
+    likelihood = jax.scipy.stats.t.logpdf(errors, 2 * shape, scale=spread)
+    return masked_mean(evidence_weight * abs(errors) * (2 * count + shape) - likelihood, mask)
+
+
+def dual_aqd_loss(
+    interval: Interval, targets: Array, mask: Array | None = None, *, penalty_weight: Array = 1.0
+) -> Array:
+    """The loss of DualAQD's bounds (Morales and Sheppard 2023). The point gets no gradient.
+
+    mean(|U - y| + |y - L|) + lambda * (exp(xi - mean(U - y)) + exp(xi - mean(y - L))), where xi is
+    the point's largest error in the batch.
+    """
+    interval, targets = checked_rows(interval, targets, mask)
+    worst = jax.lax.stop_gradient(abs(interval.point - targets).max(axis=-1))
+    sides = jnp.stack([interval.upper - targets, targets - interval.lower])
+    # Beyond this the penalty goes on as a straight line, or one wild target would overflow it.
+    excess = worst - masked_mean(sides, mask)
+    capped = jnp.minimum(excess, _MOST_EXPONENT)
+    penalty = jnp.exp(capped) * (1 + excess - capped)
+    return (masked_mean(abs(sides), mask) + penalty_weight * penalty).sum(axis=0)

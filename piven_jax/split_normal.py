@@ -35,6 +35,12 @@ class _SplitNormal(NamedTuple):
         beyond = 2 * mass * ndtr(-jnp.abs(value - self.mode) / scale)
         return jnp.where(on_left, beyond, 1 - beyond)
 
+    def quantile(self, level: Array) -> Array:
+        on_left = level < self.left_mass
+        mass = jnp.where(on_left, self.left_mass, self.right_mass)
+        reach = mass * ndtri(jnp.where(on_left, level, 1 - level) / (2 * mass))
+        return self.mode + jnp.where(on_left, reach, -reach) * self.total_scale
+
 
 @jax.jit
 def split_normal_mixture(members: Interval, *, alpha: ArrayLike) -> Interval:
@@ -52,6 +58,29 @@ def split_normal_mixture(members: Interval, *, alpha: ArrayLike) -> Interval:
     Returns:
       Arrays of shape [n].
     """
+    fitted, lower, upper, tail = _fit_members(members, alpha)
+    return Interval(
+        lower=_mixture_quantile(fitted, lower, tail),
+        upper=-_mixture_quantile(fitted.mirrored(), -upper, tail),
+        point=members.point.astype(lower.dtype).mean(axis=0),
+    )
+
+
+def split_normal_quantiles(members: Interval, levels: Array, *, alpha: ArrayLike) -> Array:
+    """[levels, n] of the mixture whose central interval `split_normal_mixture` gives."""
+    fitted = _fit_members(members, alpha)[0]
+
+    def quantile(level: Array) -> Array:
+        # A float has more digits near 0 than near 1, so the upper half is found in a mirror.
+        side = jax.tree.map(lambda *pair: jnp.where(level <= 0.5, *pair), fitted, fitted.mirrored())
+        tail = jnp.minimum(level, 1 - level)
+        return jnp.where(level <= 0.5, 1, -1) * _mixture_quantile(side, side.quantile(tail), tail)
+
+    return jax.lax.map(quantile, levels)
+
+
+def _fit_members(members: Interval, alpha: ArrayLike) -> tuple[_SplitNormal, Array, Array, Array]:
+    """The members' split normals, their ordered bounds, and the mass beyond each."""
     shapes = [jnp.shape(array) for array in members]
     if len(set(shapes)) > 1 or len(shapes[0]) != 2:
         raise ValueError(f"Expected three arrays of one shape [members, n], not {shapes}.")
@@ -59,12 +88,7 @@ def split_normal_mixture(members: Interval, *, alpha: ArrayLike) -> Interval:
     lower = jnp.minimum(members.lower, members.upper)
     upper = jnp.maximum(members.lower, members.upper)
     tail = jnp.asarray(alpha, lower.dtype) / 2
-    fitted = _fit(lower, upper, jnp.clip(members.point, lower, upper), tail)
-    return Interval(
-        lower=_mixture_quantile(fitted, lower, tail),
-        upper=-_mixture_quantile(fitted.mirrored(), -upper, tail),
-        point=members.point.mean(axis=0),
-    )
+    return _fit(lower, upper, jnp.clip(members.point, lower, upper), tail), lower, upper, tail
 
 
 def _fit(lower: Array, upper: Array, mode: Array, tail: Array) -> _SplitNormal:

@@ -16,7 +16,9 @@ from piven_jax.model.estimators import PivenRegressor
 from piven_jax.model.fitting import Plan
 from piven_jax.neural.methods import METHODS
 
-EVERY_METHOD = ["auto", *METHODS, *FORESTS]
+# The baselines from other papers have tests of their own, in test_baselines.py.
+NEURAL = [name for name in METHODS if name not in ("sqr", "evidential", "mc_dropout", "dual_aqd")]
+EVERY_METHOD = ["auto", *NEURAL, *FORESTS]
 EACH_KIND = ["auto", "piven", *FORESTS]
 
 

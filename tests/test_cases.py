@@ -15,6 +15,7 @@ import pytest
 from small_models import (
     EACH_KIND,
     EVERY_METHOD,
+    NEURAL,
     cheap,
     coverage,
     houses,
@@ -30,7 +31,6 @@ from piven_jax.errors import UserError
 from piven_jax.intervals import Interval
 from piven_jax.model import fitting
 from piven_jax.model.roles import Limits, Roles
-from piven_jax.neural.methods import METHODS
 
 every_method = pytest.mark.parametrize("method", EVERY_METHOD)
 each_kind = pytest.mark.parametrize("method", EACH_KIND)
@@ -178,7 +178,7 @@ def test_a_far_feature_and_a_new_gap_get_finite_bounds_and_a_flag(method):
 def test_a_price_can_be_kept_from_going_negative(method):
     free = fitted(method, limits=Limits(low=-np.inf)).predict_interval(NEW[0], 0.005)
     limited = fitted(method, limits=Limits(low=0)).predict_interval(NEW[0], 0.005)
-    assert free.lower.min() < 0 or method not in METHODS
+    assert free.lower.min() < 0 or method not in NEURAL
     np.testing.assert_array_equal(limited, np.maximum(free, 0))
     np.testing.assert_array_equal(fitted(method).predict_interval(NEW[0], 0.005), limited)
     assert coverage(limited, NEW[1]) == coverage(free, NEW[1])
@@ -234,7 +234,7 @@ def test_folds_that_ignore_subjects_flatter_the_model():
     assert on_patients("forest_trees", drop=["who"])[1] < 0.2
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", NEURAL)
 def test_an_ensemble_of_one_member_or_of_its_copies_is_that_member(method):
     networks = fitted(method).model_.predictor
     inputs = networks.dense.apply(fitted(method).model_.encoder.encode(houses(100)[0]).features)
@@ -268,10 +268,10 @@ def test_an_outlier_of_1e12_is_named_and_the_bounds_stay_finite(method):
         interval = cheap(method).fit(X, y).predict_interval(NEW[0])
     assert_ordered(interval)
     assert coverage(interval, NEW[1]) > 0.85
-    assert method in METHODS or np.median(interval.width) < 20
+    assert method in NEURAL or np.median(interval.width) < 20
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", NEURAL)
 def test_a_huge_learning_rate_is_named(method):
     with quietly(), pytest.raises(UserError, match=r"diverged\. Lower learning_rate"):
         cheap(method, {"learning_rate": 1e6}).fit(*houses())

@@ -190,7 +190,7 @@ def test_evaluation_counts_every_image_once(started):
     np.testing.assert_allclose(scores[1, 2:], [width, inside.mean()], rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [name for name in METHODS if not METHODS[name].wrap])
 def test_every_method_takes_a_step(name):
     """On stored features, with the smallest of networks. DE's adversarial step is on."""
     fields = {"loss__perturbation": 0.01} if name == "deep_ensemble" else {}

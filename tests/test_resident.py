@@ -14,13 +14,14 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jax.sharding import Mesh
 
 from piven_jax.configs.uci import get_config
 from piven_jax.experiments import tabular
 from piven_jax.neural import ensemble, sharding
 from piven_jax.neural.ensemble import Recipe, Task, fit_ensembles
 from piven_jax.neural.methods import METHODS
+from piven_jax.neural.networks import dense
+from piven_jax.neural.networks.dense import DenseNetwork
 from piven_jax.neural.training import blocks, resident, shuffling
 from piven_jax.neural.training.inference import in_chunks
 from piven_jax.neural.training.interruptions import InterruptedRunError
@@ -39,7 +40,7 @@ def descent(tuning):
 
 def plan_of(name, batch_size=10, steps_per_epoch=4):
     method = METHODS[name]
-    network = Recipe(hidden=(6,), bound_bias=1.0).network(method)
+    network = DenseNetwork((6,), tuple(method.biases(1.0).items()), init_std=0.2)
     return resident.Trainer(network, method, descent, batch_size, steps_per_epoch)
 
 
@@ -54,9 +55,10 @@ def members_of(plan, count, seed=0):
     )
 
 
-def use_one_device(monkeypatch):
-    one = Mesh(np.array(jax.devices()[:1]), (sharding.AXIS,))
-    monkeypatch.setattr(sharding, "device_mesh", lambda: one)
+def use_both_devices(monkeypatch):
+    """As accelerators and clusters do, in place of threads on one device."""
+    assert sharding.device_mesh().size == 2
+    monkeypatch.setattr(resident, "workers", lambda: (sharding.device_mesh(), 1))
 
 
 def use_blocks(monkeypatch, **fields):
@@ -94,8 +96,11 @@ def test_a_run_traces_and_compiles_once(monkeypatch, caplog):
     use_blocks(monkeypatch, num_blocks=3, width=2, epochs_a_call=2, parked=False)
     with jax.log_compiles():
         resident.train(plan, TABLE, FIVE, 7)
-        resident.train(plan, TABLE + 1, members_of(plan, 5, seed=1), 3)
-    assert traces == [(3, 10)]
+        first = list(traces)
+        longer, table = dataclasses.replace(plan, steps_per_epoch=5), np.tile(TABLE, (30, 1))
+        members = members_of(plan, 6, seed=1)._replace(num_rows=np.full(6, 1700))
+        resident.train(longer, table, members, 3)
+    assert traces == first and set(first) == {(3, 10)}
     assert sum(message.startswith("Compiling") for message in caplog.messages) == 1
 
 
@@ -110,9 +115,8 @@ def test_the_seed_decides_the_bytes(whole_run):
 def test_a_members_step_is_the_one_it_takes_alone(monkeypatch, layout):
     # A batch is all of a member's rows, so the expected step needs nothing of the shuffle.
     plan = plan_of("piven", batch_size=40, steps_per_epoch=1)
-    if layout == "vmapped":
-        use_one_device(monkeypatch)
-    assert sharding.device_mesh().size == {"vmapped": 1, "sharded": 2}[layout]
+    if layout == "sharded":
+        use_both_devices(monkeypatch)
     found, history = resident.train(plan, TABLE, members_of(plan, 5), 1)
 
     def loss(params, rows):
@@ -202,19 +206,35 @@ def test_each_epoch_has_other_batches():
 
 @pytest.mark.parametrize("name", ["piven", "qd_plus", "deep_ensemble"])
 def test_the_program_lowers_for_cuda_without_the_host(name):
-    plan = dataclasses.replace(plan_of(name), optimizer=ensemble._adam, perturb=True)
+    plan = dataclasses.replace(plan_of(name), optimizer=Recipe().make_optimizer(), perturb=True)
     tuning = {"learning_rate": np.full(4, RATE), "decay": np.ones(4)}
-    inputs = resident.program_inputs(plan, 3, members_of(plan, 4)._replace(tuning=tuning))
-    traced = resident.program(plan, sharding.device_mesh(), 8).trace(
-        *inputs, TABLE, np.int32([0, 8])
-    )
+    members = members_of(plan, 4)._replace(tuning=tuning)
+    traced = resident.traced(plan, TABLE, members, sharding.device_mesh(), np.arange(1.0, 61))
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     # A callback is a custom call. So is nothing else here, but JAX's own random generator.
     assert set(re.findall(r"custom_call @([\w.]+)", text)) <= {"cu_threefry2x32_ffi"}
     assert not re.search(r"stablehlo\.(send|recv|infeed|outfeed|sort|all_\w+|collective)", text)
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)
-    assert resident.compiler_options("gpu", 8) == {}
+    assert resident.compiler_options("gpu") == {}
+    assert "optimization_barrier" in traced.lower().as_text() and "barrier" not in text
+
+
+def test_the_barriers_change_nothing_but_speed(monkeypatch, whole_run):
+    monkeypatch.setattr(dense, "cpu_barrier", lambda arrays: arrays)
+    plan = dataclasses.replace(SMOOTH, method=dataclasses.replace(SMOOTH.method))
+    assert (
+        "barrier"
+        not in resident.traced(plan, TABLE, FIVE, sharding.device_mesh()).lower().as_text()
+    )
+    assert_close(resident.train(plan, TABLE, FIVE, 7), whole_run)
+
+
+@given(st.lists(st.floats(0, 100) | st.sampled_from([0.0, 1.0]), min_size=1).filter(any))
+def test_aliases_draw_rows_in_proportion_to_their_weights(weights):
+    stays, aliases = shuffling.alias_table(np.array(weights)).T
+    drawn = stays / 2**32 + np.bincount(aliases, 1 - stays / 2**32, len(weights))
+    np.testing.assert_allclose(drawn / len(weights), np.divide(weights, sum(weights)), atol=1e-8)
 
 
 @pytest.mark.parametrize("rows", [0, 1, 128, 129, 5000])
@@ -252,7 +272,7 @@ def test_a_signal_saves_and_any_layout_goes_on(monkeypatch, tmp_path, capsys):
     assert as_bytes(train(progress.append, Resume(tmp_path))) == as_bytes(expected)
     assert progress[0] == 4 and "Resuming after epoch 4 of 7" in capsys.readouterr().err
     monkeypatch.undo()
-    use_one_device(monkeypatch)
+    use_both_devices(monkeypatch)
     assert_close(train(resume=Resume(tmp_path)), expected)
 
 

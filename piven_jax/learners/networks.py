@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from piven_jax.data.tables.dense import Dense, fit_dense
-from piven_jax.forecasts import Forecast, average, out_of_fold
+from piven_jax.forecasts import Forecast, average, levels_for, out_of_fold
 from piven_jax.learners.contract import (
     Arrays,
     Fitted,
@@ -21,13 +21,19 @@ from piven_jax.learners.contract import (
     prefixed,
     under,
 )
-from piven_jax.neural.ensemble import Ensemble, Recipe, Task, fit_ensembles
-from piven_jax.neural.methods import Method
+from piven_jax.neural.contract import Method
+from piven_jax.neural.ensemble import Ensemble, Task, fit_ensembles
+from piven_jax.neural.recipes import TRACED, Recipe
 from piven_jax.neural.training.resuming import Resume
 from piven_jax.rows import Inputs
 
 _RECIPE_FIELDS = tuple(field.name for field in dataclasses.fields(Recipe))
+_OWN_PARTS = ("network", "optimizer")
 _MOST_FOLDS = 100
+
+
+def _recipe(settings: Options) -> Recipe:
+    return Recipe(**{name: settings[name] for name in _RECIPE_FIELDS if name in settings})
 
 
 def _padded(features: np.ndarray, width: int) -> np.ndarray:
@@ -37,11 +43,16 @@ def _padded(features: np.ndarray, width: int) -> np.ndarray:
 
 
 class Ensembles(NamedTuple):
-    """One ensemble, or the mean of an ensemble for each fold left out."""
+    """One ensemble, or the mean of an ensemble for each fold left out.
+
+    Attributes:
+      levels: where the forecast has the method's own quantiles; none if it has one interval.
+    """
 
     spec: Spec
     dense: Dense
     ensembles: list[Ensemble]
+    levels: np.ndarray
 
     def predict(self, inputs: Inputs) -> Forecast:
         """The uncalibrated forecast."""
@@ -53,6 +64,9 @@ class Ensembles(NamedTuple):
         ensemble = self.ensembles[fold]
         features = _padded(features, len(ensemble.feature_scaler.mean))
         interval = ensemble.predict(features, self.spec.options.get("aggregation"))
+        if len(self.levels):
+            quantiles = ensemble.quantiles(features, self.levels)
+            return Forecast.from_quantiles(self.levels, quantiles, interval.point)
         return Forecast.from_interval(interval, self.spec.alpha)
 
     def describe(self) -> str:
@@ -66,7 +80,7 @@ class Ensembles(NamedTuple):
         arrays = prefixed("dense", self.dense.to_arrays())
         for fold, ensemble in enumerate(self.ensembles):
             arrays |= prefixed(f"ensemble{fold}", ensemble.to_arrays())
-        return arrays | {"num_ensembles": np.asarray(len(self.ensembles))}
+        return arrays | {"num_ensembles": np.asarray(len(self.ensembles)), "levels": self.levels}
 
 
 class Networks(Learner):
@@ -76,7 +90,7 @@ class Networks(Learner):
         self.method, self.has_bounds = method, method.has_bounds
 
     def defaults(self) -> dict[str, Any]:
-        recipe = dataclasses.asdict(Recipe(**self.method.recipe))
+        recipe = vars(Recipe(**self.method.recipe))
         aggregation = self.method.aggregation_name(None)
         return recipe | {"aggregation": aggregation, "loss": dict(self.method.settings)}
 
@@ -93,23 +107,25 @@ class Networks(Learner):
         loss = self.method.resolve(spec.alpha, settings["loss"])
         del loss["alpha"]
         aggregation = self.method.aggregation_name(settings["aggregation"])
-        recipe = Recipe(**{name: settings[name] for name in _RECIPE_FIELDS})
-        return dataclasses.asdict(recipe) | {"aggregation": aggregation, "loss": loss}
+        recipe = _recipe(settings)
+        recipe.make_network(self.method), recipe.make_optimizer()  # refuses what cannot be loaded
+        fields = {k: v for k, v in vars(recipe).items() if v is not None or k not in _OWN_PARTS}
+        return fields | {"aggregation": aggregation, "loss": loss}
 
     def fit(
         self, jobs: Sequence[Job], *, progress: bool = False, resume: Resume | None = None
     ) -> list[Fitted]:
-        programs: dict[tuple[Recipe, int], list[int]] = {}
-        for number, job in enumerate(jobs):
-            settings = self.settings(job.spec)
-            recipe = Recipe(**{name: settings[name] for name in _RECIPE_FIELDS})
-            programs.setdefault((recipe, job.spec.seed), []).append(number)
+        recipes = [_recipe(self.settings(job.spec)) for job in jobs]
+        programs: dict[tuple, list[int]] = {}
+        for number, recipe in enumerate(recipes):
+            static = [value for name, value in vars(recipe).items() if name not in TRACED]
+            programs.setdefault((*static, recipe.init_std is None), []).append(number)
         fitted: dict[int, Fitted] = {}
-        for place, ((recipe, seed), numbers) in enumerate(programs.items()):
+        for place, numbers in enumerate(programs.values()):
             own = resume
             if resume is not None and len(programs) > 1:
                 own = resume._replace(folder=resume.folder / f"program-{place}", keep_end=True)
-            how = {"recipe": recipe, "seed": seed, "progress": progress, "resume": own}
+            how = {"recipe": recipes[numbers[0]], "progress": progress, "resume": own}
             results = self._fit_together([jobs[number] for number in numbers], **how)
             fitted |= zip(numbers, results, strict=True)
         return [fitted[number] for number in range(len(jobs))]
@@ -127,29 +143,48 @@ class Networks(Learner):
                     starts[job.rows] + rows,
                     job.split * _MOST_FOLDS + fold if job.cross else job.split,
                     {"alpha": job.spec.alpha, **job.spec.options.get("loss", {})},
+                    {name: settings[name] for name in TRACED},
+                    job.spec.seed,
                 )
                 for fold, rows in enumerate(fold_rows(job))
             ]
-            for job in jobs
+            for job, settings in ((job, self.settings(job.spec)) for job in jobs)
         ]
         targets = np.concatenate([rows.targets for rows in tables])
+        weights = np.concatenate(
+            [np.ones(len(r)) if r.weights is None else r.weights for r in tables]
+        )
         flat = [task for own in tasks for task in own]
-        trained = iter(fit_ensembles(features, targets, flat, method=self.method, **how))
+        trained = iter(
+            fit_ensembles(features, targets, flat, method=self.method, weights=weights, **how)
+        )
         return [
             _fitted(
                 job,
-                Ensembles(job.spec, dense[job.rows], [next(trained) for _ in own]),
+                Ensembles(
+                    job.spec, dense[job.rows], [next(trained) for _ in own], self._levels(job.spec)
+                ),
                 features[starts[job.rows] :][: len(job.rows)],
             )
             for job, own in zip(jobs, tasks, strict=True)
         ]
 
+    def _levels(self, spec: Spec) -> np.ndarray:
+        """A method's quantiles are those of its own way to merge members, and of no other."""
+        usual = self.method.aggregation_name(None)
+        if self.method.quantiles is None or self.settings(spec)["aggregation"] != usual:
+            return np.zeros(0)
+        return levels_for(spec.alpha)
+
     def load(self, spec: Spec, arrays: Arrays) -> Predictor:
         ensembles = [
-            Ensemble.from_arrays(under(f"ensemble{fold}", arrays), self.method)
+            Ensemble.from_arrays(
+                under(f"ensemble{fold}", arrays), self.method, spec.options.get("network")
+            )
             for fold in range(int(arrays["num_ensembles"]))
         ]
-        return Ensembles(spec, Dense.from_arrays(under("dense", arrays)), ensembles)
+        levels = arrays.get("levels", np.zeros(0))
+        return Ensembles(spec, Dense.from_arrays(under("dense", arrays)), ensembles, levels)
 
 
 def _fitted(job: Job, predictor: Ensembles, features: np.ndarray) -> Fitted:

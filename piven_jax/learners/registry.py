@@ -6,6 +6,7 @@ from typing import Any
 
 from piven_jax.errors import UserError, unknown
 from piven_jax.files import flatten
+from piven_jax.imports import import_object
 from piven_jax.learners.contract import Learner, Options, Spec, merged
 
 # The module of each learner that is not a neural method. It has a function `make(name)`.
@@ -13,7 +14,7 @@ _HOMES = {"auto": "auto.learner", "forest_trees": "forests", "quantile_forest": 
 # The fields of a config that are options, besides all that stands under "options" and "forest".
 _OPTION_FIELDS = (
     *("num_members", "epochs", "batch_size", "learning_rate", "decay", "hidden", "activation"),
-    *("init_std", "bound_bias", "aggregation", "loss"),
+    *("init_std", "bound_bias", "network", "optimizer", "aggregation", "loss"),
 )
 
 
@@ -34,18 +35,6 @@ def get_learner(name: str) -> Learner:
             f"{name!r} is a {type(found).__name__}; it must be a piven_jax.Method or ArrayLearner."
         )
     return Networks(method)
-
-
-def import_object(name: str) -> Any:
-    """What "module:name" names."""
-    module, _, attribute = name.partition(":")
-    try:
-        return getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"Cannot load the method {name!r}: {error}. "
-            "Its module must be in the current folder or on PYTHONPATH."
-        ) from error
 
 
 def outside_names(spec: Spec) -> Iterator[str]:

@@ -1,82 +1,32 @@
-"""Ensembles of dense networks: fit on arrays, predict an `Interval`."""
+"""Ensembles of networks: fit on arrays, predict an `Interval`."""
 
 import dataclasses
 import functools
 import json
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import optax
 from numpy.typing import ArrayLike
 
 from piven_jax.aggregation import member_spread
 from piven_jax.errors import UserError, check_at_least, check_seed, unknown
 from piven_jax.intervals import Interval
 from piven_jax.neural import distributed
-from piven_jax.neural.methods import Method, Settings, get_method
-from piven_jax.neural.networks.dense import ACTIVATIONS, DenseNetwork
+from piven_jax.neural.contract import Method, Network
+from piven_jax.neural.methods import get_method
+from piven_jax.neural.recipes import TRACED, Recipe
 from piven_jax.neural.training import resident
 from piven_jax.neural.training.inference import in_chunks
+from piven_jax.neural.training.programs import bounded_jit
 from piven_jax.neural.training.resuming import Resume
 from piven_jax.neural.training.teams import Team, train_teams
 from piven_jax.progress import progress_bar
 from piven_jax.scaling import Scaler, fit_scaler, row_chunks
 
-MOST_MEMBERS = 100_000
 _MOST_TABLE_BYTES = 2**28
-_DECAY_STEPS = 50
-
-
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    """The network and its training. The defaults are the paper's usual ones.
-
-    Attributes:
-      hidden: the units of each hidden layer.
-      activation: "relu", "silu" or "tanh".
-      init_std: of the normal initial weights; None for Glorot-uniform.
-      bound_bias: the bounds start at plus and minus this; None keeps the method's own biases.
-      epochs: each of round(rows / batch_size) steps.
-      batch_size: at most the number of training rows is used.
-      learning_rate: Adam's rate is learning_rate * decay ** (step / 50).
-      decay: see `learning_rate`.
-      num_members: in each ensemble.
-    """
-
-    hidden: tuple[int, ...] = (50,)
-    activation: str = "relu"
-    init_std: float | None = 0.2
-    bound_bias: float | None = None
-    epochs: int = 300
-    batch_size: int = 100
-    learning_rate: float = 0.02
-    decay: float = 0.95
-    num_members: int = 5
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "hidden", tuple(self.hidden))
-        for name in ("epochs", "batch_size", "num_members"):
-            check_at_least(name, getattr(self, name))
-        for name in ("learning_rate", "decay", "init_std", "bound_bias"):
-            value = getattr(self, name)
-            if value is not None and not 0 < value < math.inf:
-                raise UserError(f"{name} must be a positive number, not {value}.")
-        if self.decay > 1:
-            raise UserError(f"decay must be at most 1, not {self.decay}.")
-        if not all(isinstance(units, int) and units > 0 for units in self.hidden):
-            raise UserError(f"hidden must list whole numbers of units, not {self.hidden}.")
-        if self.activation not in ACTIVATIONS:
-            raise unknown("activation", self.activation, ACTIVATIONS)
-        if self.num_members > MOST_MEMBERS:
-            raise UserError(f"num_members must be at most {MOST_MEMBERS:,}.")
-
-    def network(self, method: Method) -> DenseNetwork:
-        """The network that gives `method` its outputs."""
-        biases = tuple(method.biases(self.bound_bias).items())
-        return DenseNetwork(self.hidden, biases, self.activation, self.init_std)
+_WEIGHTED_REPEATS = 4
 
 
 class Task(NamedTuple):
@@ -86,16 +36,22 @@ class Task(NamedTuple):
       rows: the numbers of its training rows. Nothing else is looked at, not even for scaling.
       split: with the seed, it sets the initial weights and the shuffles.
       settings: alpha and any numbers of the loss that differ from the method's defaults.
+      tuning: any of learning_rate, decay, init_std and bound_bias, in place of the recipe's.
+      seed: in place of the one that all tasks share.
+      validation_rows: if given, each member keeps its weights from the epoch with the lowest loss
+        on these rows. Either every task has them or none has.
     """
 
     rows: np.ndarray
     split: int = 0
     settings: Mapping[str, float] | None = None
+    tuning: Mapping[str, float] | None = None
+    seed: int | None = None
+    validation_rows: np.ndarray | None = None
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _predict(network: DenseNetwork, rule: Any, params: Any, settings: Any, inputs: Any) -> Interval:
-    return rule(jax.vmap(network.apply, in_axes=(0, None))(params, inputs), settings)
+def _predict(network: Network, rule: Any, params: Any, arguments: tuple, inputs: Any) -> Any:
+    return rule(jax.vmap(network.apply, in_axes=(0, None))(params, inputs), *arguments)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -105,8 +61,10 @@ class Ensemble:
     Attributes:
       params: of the members that did not diverge, with a leading axis.
       history: the loss, PICP, MPIW and RMSE on the last batch of each epoch, in standard
-        deviations, each of shape [epochs] and averaged over those members.
+        deviations, each of shape [epochs] and averaged over those members. With validation
+        rows, "validation_loss" too.
       diverged: the numbers of the members that were left out.
+      best_epochs: with validation rows, the epoch that each member was kept from, counted from 1.
     """
 
     method: Method
@@ -117,6 +75,7 @@ class Ensemble:
     target_scaler: Scaler
     history: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     diverged: tuple[int, ...] = ()
+    best_epochs: tuple[int, ...] = ()
 
     def predict(self, features: ArrayLike, aggregation: str | None = None) -> Interval:
         """The ensemble's interval for each row of [n, features], in the target's units."""
@@ -132,26 +91,50 @@ class Ensemble:
         """The members' standard deviation of each bound and the point: the model's own doubt."""
         return member_spread(self.predict_members(features))
 
-    def _run(self, rule: Any, features: ArrayLike) -> Interval:
+    def quantiles(self, features: ArrayLike, levels: ArrayLike) -> np.ndarray:
+        """[n, levels], never crossing, for a method that implies a distribution.
+
+        Those at alpha / 2 and 1 - alpha / 2 are the bounds of `predict`.
+        """
+        if self.method.quantiles is None:
+            raise UserError(
+                "This method gives one interval and no distribution. Use multi_quantile, or "
+                "PivenRegressor, which gets a distribution from any method's calibration."
+            )
+        levels = np.atleast_1d(np.asarray(levels, np.float64))
+        if levels.ndim != 1 or not ((levels > 0) & (levels < 1)).all():
+            raise UserError(f"The levels must be a list of numbers between 0 and 1, not {levels}.")
+        rising, places = np.unique(np.float32(levels.clip(1e-30, 1 - 2**-24)), return_inverse=True)
+        # Rounding could put the quantiles of two close levels out of order.
+        return np.maximum.accumulate(self._run(self.method.quantiles, features, rising))[places].T
+
+    @functools.cached_property
+    def _on_device(self) -> tuple[Network, Any, Any]:
+        """The network, the weights and the settings, placed once for every prediction."""
+        settings = {name: np.float32(value) for name, value in self.settings.items()}
+        return self.recipe.make_network(self.method), *jax.device_put((dict(self.params), settings))
+
+    def _run(self, rule: Any, features: ArrayLike, *arguments: np.ndarray) -> Any:
         features = _finite_table(features)
         if features.shape[1] != len(self.feature_scaler.mean):
             raise UserError(
                 f"The ensemble was fitted on {len(self.feature_scaler.mean)} features, "
                 f"not {features.shape[1]}. Pass the same columns."
             )
-        network = self.recipe.network(self.method)
-        predict = functools.partial(_predict, network, rule, self.params, dict(self.settings))
-        activations = self.recipe.num_members * max((features.shape[1], *self.recipe.hidden))
-        interval = in_chunks(predict, self.feature_scaler.apply, features, activations)
-        return interval.map(self.target_scaler.invert)
+        network, params, settings = self._on_device
+        predict = functools.partial(
+            bounded_jit(_predict, network, rule), params, (settings, *arguments)
+        )
+        widest = max(max(array.shape[1:], default=1) for array in self.params.values())
+        found = in_chunks(
+            predict, self.feature_scaler.apply, features, self.recipe.num_members * widest
+        )
+        return jax.tree.map(self.target_scaler.invert, found)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """Everything that prediction needs, except the method, in arrays that need no pickle."""
-        about = {
-            "recipe": dataclasses.asdict(self.recipe),
-            "settings": dict(self.settings),
-            "diverged": self.diverged,
-        }
+        """What prediction needs besides the method and a user's network. None needs a pickle."""
+        recipe = {k: v for k, v in vars(self.recipe).items() if k not in ("network", "optimizer")}
+        about = {"recipe": recipe, "settings": dict(self.settings), "diverged": self.diverged}
         return {
             "about": np.array(json.dumps(about)),
             "feature_scaler": np.stack(self.feature_scaler),
@@ -160,13 +143,15 @@ class Ensemble:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], method: Method) -> "Ensemble":
-        """The inverse of `to_arrays`."""
+    def from_arrays(
+        cls, arrays: Mapping[str, np.ndarray], method: Method, network: Any = None
+    ) -> "Ensemble":
+        """The inverse of `to_arrays`. The arrays can name no module to import."""
         about = json.loads(str(arrays["about"]))
         names = [name for name in arrays if name.startswith("params.")]
         return cls(
             method,
-            Recipe(**about["recipe"]),
+            Recipe(**about["recipe"], network=network, optimizer=None),
             about["settings"],
             {name.removeprefix("params."): arrays[name] for name in names},
             Scaler(*arrays["feature_scaler"]),
@@ -191,23 +176,56 @@ def _finite_table(features: ArrayLike) -> np.ndarray:
     return features
 
 
-def _adam(tuning: Settings) -> optax.GradientTransformation:
-    def rate(step: Any) -> Any:
-        return tuning["learning_rate"] * tuning["decay"] ** (step / _DECAY_STEPS)
+def _checked_weights(weights: ArrayLike | None, count: int) -> np.ndarray | None:
+    if weights is None:
+        return None
+    weights = np.asarray(weights, np.float64)
+    if weights.shape != (count,) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise UserError(f"Weights must be {count} finite numbers of at least 0, one for each row.")
+    return weights
 
-    # As one vector, the moments take three kernels and not three for each array.
-    return optax.flatten(optax.adam(rate))
+
+def _checked_task(task: Task, method: Method, seed: int, counts: np.ndarray) -> Task:
+    """With its seed and settings filled in, and only the numbers of the rows that `counts`."""
+
+    def numbers(rows: np.ndarray, kind: str, least: int) -> np.ndarray:
+        rows = np.arange(len(counts))[rows]
+        check_at_least(f"The number of {kind} rows", counts[rows].sum(), least)
+        return rows[counts[rows]]
+
+    for name in (task.tuning or {}).keys() - TRACED:
+        raise unknown("tuning of a task,", name, TRACED)
+    seed = seed if task.seed is None else task.seed
+    check_seed(seed)
+    return task._replace(
+        rows=numbers(task.rows, "training", 2),
+        settings=method.resolve(0.05, task.settings),
+        seed=seed,
+        validation_rows=None
+        if task.validation_rows is None
+        else numbers(task.validation_rows, "validation", 1),
+    )
+
+
+def _table_rows(task: Task, weights: np.ndarray | None) -> np.ndarray:
+    """The task's part of the table: its training rows shuffled, and then its validation rows."""
+    rng, held = np.random.default_rng([task.seed or 0, task.split]), task.validation_rows
+    shuffled = rng.permutation(task.rows)
+    if held is not None and weights is not None and np.ptp(weights[held]):
+        # A loss knows of no weights, so the rows repeat in proportion to theirs.
+        ends = np.cumsum(weights[held]) / weights[held].sum() * _WEIGHTED_REPEATS * len(held)
+        held = np.repeat(held, np.diff(np.round(ends), prepend=0).astype(int))
+    return shuffled if held is None else np.concatenate([shuffled, held])
 
 
 def _standardised(
-    features: np.ndarray, targets: np.ndarray, task: Task, seed: int, out: np.ndarray
+    features: np.ndarray, targets: np.ndarray, task: Task, rows: np.ndarray, out: np.ndarray
 ) -> tuple[Scaler, Scaler]:
-    """Writes the task's rows to `out`, scaled and shuffled, and returns the scalers."""
+    """Writes `rows` to `out`, scaled as the task's training rows are, and returns the scalers."""
     by_feature, by_target = fit_scaler(features, task.rows), fit_scaler(targets, task.rows)
-    shuffled = np.random.default_rng([seed, task.split]).permutation(task.rows)
-    for places in row_chunks(np.arange(len(shuffled))):
-        out[places, :-1] = by_feature.apply(features[shuffled[places]])
-        out[places, -1] = by_target.apply(targets[shuffled[places]])
+    for places in row_chunks(np.arange(len(rows))):
+        out[places, :-1] = by_feature.apply(features[rows[places]])
+        out[places, -1] = by_target.apply(targets[rows[places]])
     return by_feature, by_target
 
 
@@ -215,12 +233,22 @@ def _blocks(tasks: Sequence[Task], num_columns: int) -> Iterator[list[list[int]]
     """The tasks' numbers, grouped where they share rows, in blocks whose tables fit in memory."""
     groups: dict[tuple, list[int]] = {}
     for number, task in enumerate(tasks):
-        groups.setdefault((task.split, hash(task.rows.tobytes())), []).append(number)
+        rows = (hash(np.asarray(own, float).tobytes()) for own in (task.rows, task.validation_rows))
+        groups.setdefault((task.seed, task.split, *rows), []).append(number)
     largest = max(len(task.rows) for task in tasks) * num_columns * 4
     num_blocks = -(-len(groups) // max(1, _MOST_TABLE_BYTES // largest))
     size, shared = -(-len(groups) // num_blocks), list(groups.values())
     for start in range(0, len(shared), size):
         yield shared[start : start + size]
+
+
+def _team(task: Task, recipe: Recipe, method: Method, first_row: int, end: int) -> Team:
+    """The task's members, whose part of the table is from `first_row` up to `end`."""
+    first_held = first_row + len(task.rows)
+    validation = None if task.validation_rows is None else (first_held, end - first_held)
+    own = first_row, len(task.rows), task.settings or {}, recipe.tuning(method), validation
+    identities = [(task.seed, task.split, member) for member in range(recipe.num_members)]
+    return Team(f"split {task.split}", [resident.Member(each, *own) for each in identities])
 
 
 def fit_ensembles(
@@ -233,6 +261,7 @@ def fit_ensembles(
     seed: int = 0,
     progress: bool = False,
     resume: Resume | None = None,
+    weights: ArrayLike | None = None,
 ) -> list[Ensemble]:
     """One ensemble for each task, with all of their members trained by one program.
 
@@ -245,55 +274,60 @@ def fit_ensembles(
         all take the steps of the largest.
       method: a `Method` or its name.
       recipe: by default, `Recipe` with the method's own changes.
-      seed: the same seed gives the same bytes on the same devices.
+      seed: the same seed gives the same bytes on the same machine.
       progress: whether to draw a bar on a terminal.
       resume: where to keep checkpoints, from which the same call goes on after an interruption.
+      weights: shape [rows]. Batches draw a row in proportion to its weight; 0 leaves it out.
     """
     method = get_method(method) if isinstance(method, str) else method
     recipe = recipe or Recipe(**method.recipe)
     features, targets = _finite_table(features), np.asarray(targets, np.float64)
     if targets.shape != features.shape[:1] or not np.isfinite(targets).all():
         raise UserError(f"Targets must be {len(features)} finite numbers, one for each row.")
-    check_seed(seed)
     check_at_least("The number of tasks", len(tasks))
-    tasks = [task._replace(rows=np.arange(len(targets))[task.rows]) for task in tasks]
+    weights = _checked_weights(weights, len(targets))
+    counts = np.ones(len(targets), bool) if weights is None else weights > 0
+    weights = weights if weights is not None and counts.any() and np.ptp(weights[counts]) else None
+    tasks = [_checked_task(task, method, seed, counts) for task in tasks]
+    recipes = [dataclasses.replace(recipe, **(task.tuning or {})) for task in tasks]  # type: ignore[arg-type]
+    if len({task.validation_rows is None for task in tasks}) > 1:
+        raise UserError("Either every task must have validation_rows, or none.")
+    if len({own.init_std is None for own in recipes}) > 1:
+        raise UserError("With Glorot's initial weights, every task must set init_std, or none.")
     sizes = [len(task.rows) for task in tasks]
-    check_at_least("The number of training rows", min(sizes), 2)
-    settings = [method.resolve(0.05, task.settings) for task in tasks]
-    batch_size = min(recipe.batch_size, min(sizes))
     trainer = resident.Trainer(
-        recipe.network(method),
+        recipe.make_network(method),
         method,
-        _adam,
-        batch_size,
-        steps_per_epoch=round(max(sizes) / batch_size),
-        perturb=any(map(method.perturbs, settings)),
+        recipe.make_optimizer(),
+        recipe.batch_size,
+        steps_per_epoch=round(max(sizes) / min(recipe.batch_size, *sizes)),
+        perturb=any(method.perturbs(task.settings or {}) for task in tasks),
     )
     blocks = list(_blocks(tasks, features.shape[1] + 1))
-    tuning = {"learning_rate": recipe.learning_rate, "decay": recipe.decay}
     fitted: dict[int, Ensemble] = {}
     show = progress and distributed.is_writer()
     with progress_bar(len(blocks) * recipe.epochs, "Training", show) as bar:
         for number, groups in enumerate(blocks):
-            starts = np.cumsum([0] + [sizes[group[0]] for group in groups])
+            rows = [_table_rows(tasks[group[0]], weights) for group in groups]
+            starts = np.cumsum([0, *map(len, rows)])
             table = np.empty((starts[-1], features.shape[1] + 1), np.float32)
             teams, scalers = {}, {}
-            for group, start in zip(groups, starts, strict=False):
-                scaled = _standardised(features, targets, tasks[group[0]], seed, table[start:])
+            for group, own, start in zip(groups, rows, starts, strict=False):
+                scaled = _standardised(features, targets, tasks[group[0]], own, table[start:])
                 for n in group:
-                    own, split = (start, sizes[n], settings[n], tuning), tasks[n].split
-                    members = [
-                        resident.Member((seed, split, m), *own) for m in range(recipe.num_members)
-                    ]
-                    teams[n], scalers[n] = Team(f"split {split}", members), scaled
+                    teams[n] = _team(tasks[n], recipes[n], method, start, start + len(own))
+                    scalers[n] = scaled
             part = resume and resume._replace(
-                folder=resume.folder / f"part-{number}", keep_end=number < len(blocks) - 1
+                folder=resume.folder / f"part-{number}",
+                keep_end=resume.keep_end or number < len(blocks) - 1,
             )
+            shares = None if weights is None else weights[np.concatenate(rows)]
             trained = train_teams(
-                trainer, table, [*teams.values()], recipe.epochs, bar.update, part
+                trainer, table, [*teams.values()], recipe.epochs, bar.update, part, shares
             )
             for n, (params, *record) in zip(teams, trained, strict=True):
-                fitted[n] = Ensemble(method, recipe, settings[n], params, *scalers[n], *record)
+                settings = tasks[n].settings or {}
+                fitted[n] = Ensemble(method, recipes[n], settings, params, *scalers[n], *record)  # type: ignore[arg-type]
     return [fitted[number] for number in range(len(tasks))]
 
 
@@ -307,9 +341,17 @@ def fit_ensemble(
     settings: Mapping[str, float] | None = None,
     seed: int = 0,
     progress: bool = False,
+    weights: ArrayLike | None = None,
 ) -> Ensemble:
     """One ensemble on all the rows. `settings` are the loss's; see `fit_ensembles` for the rest."""
     task = Task(np.arange(len(np.asarray(targets))), settings={"alpha": alpha, **(settings or {})})
     return fit_ensembles(
-        features, targets, [task], method=method, recipe=recipe, seed=seed, progress=progress
+        features,
+        targets,
+        [task],
+        method=method,
+        recipe=recipe,
+        seed=seed,
+        progress=progress,
+        weights=weights,
     )[0]

@@ -1,103 +1,32 @@
 """What each neural method outputs, minimises and predicts."""
 
-import dataclasses
-import importlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from piven_jax import losses, metrics
-from piven_jax.aggregation import MARGINS, aggregate, aggregate_gaussians, gaussian_interval
-from piven_jax.errors import UserError, check_alpha, unknown
+from piven_jax.aggregation import aggregate_gaussians, gaussian_interval
+from piven_jax.errors import UserError, unknown
+from piven_jax.imports import import_object
 from piven_jax.intervals import Interval
-from piven_jax.masking import Array
-from piven_jax.split_normal import split_normal_mixture
-
-Outputs = Mapping[str, Array]
-Settings = Mapping[str, Array]
-Predict = Callable[[Outputs, Settings], Interval]
-
-
-def plain_interval(outputs: Outputs, settings: Settings) -> Interval:
-    """The outputs named lower, upper and point, as they are."""
-    return Interval(lower=outputs["lower"], upper=outputs["upper"], point=outputs["point"])
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Method:
-    """A neural method. The method is static under `jit`; the numbers in its settings are traced.
-
-    `outputs` below is a dict of the network's raw outputs, each of shape [n], for a standardised
-    target. `settings` is a dict of numbers that always has "alpha".
-
-    Attributes:
-      output_biases: the name and initial bias of each output.
-      loss: (outputs, targets, settings, mask) -> one number. The mask may be None.
-      interval: (outputs, settings) -> a member's interval, computed element by element.
-      settings: the loss's numbers and their defaults. Each can be overridden and swept.
-      limits: the closed range of any setting that has one.
-      aggregations: by name, functions of (outputs of shape [members, n], settings) that give the
-        ensemble's interval. The first is the default. The margins of `aggregate` are added.
-      recipe: fields of `Recipe` that this method wants other than a dataset's usual ones.
-      perturb: (inputs, the loss's gradient by the inputs, settings) -> inputs to train on as well.
-      has_bounds: false if only the point means anything.
-    """
-
-    output_biases: Mapping[str, float]
-    loss: Callable[[Outputs, Array, Settings, Array | None], Array]
-    interval: Predict = plain_interval
-    settings: Mapping[str, float] = dataclasses.field(default_factory=dict)
-    limits: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
-    aggregations: Mapping[str, Predict] = dataclasses.field(default_factory=dict)
-    recipe: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    perturb: Callable[[Array, Array, Settings], Array] | None = None
-    has_bounds: bool = True
-
-    def __post_init__(self) -> None:
-        margins = {margin: _with_margin(self.interval, margin) for margin in MARGINS}
-        object.__setattr__(self, "aggregations", {**self.aggregations, **margins})
-
-    def biases(self, bound_bias: float | None = None) -> dict[str, float]:
-        """The initial biases, with any outputs named lower and upper at -+ `bound_bias`."""
-        bounds = {} if bound_bias is None else {"lower": -bound_bias, "upper": bound_bias}
-        return {name: bounds.get(name, bias) for name, bias in self.output_biases.items()}
-
-    def resolve(
-        self, alpha: float, overrides: Mapping[str, float] | None = None
-    ) -> dict[str, float]:
-        """The checked settings: the defaults, then `alpha`, then `overrides`."""
-        settings = {**self.settings, "alpha": alpha}
-        for name, value in (overrides or {}).items():
-            if name not in settings:
-                raise unknown("loss setting for this method,", name, settings)
-            low, high = self.limits.get(name, (-math.inf, math.inf))
-            if not (math.isfinite(value) and low <= value <= high):
-                limits = f"from {low} to {high}" if name in self.limits else "that is finite"
-                raise UserError(f"{name} must be a number {limits}, not {value}.")
-            settings[name] = value
-        check_alpha(settings["alpha"])
-        return {name: float(value) for name, value in settings.items()}
-
-    def perturbs(self, settings: Mapping[str, float]) -> bool:
-        """Whether steps need `perturb`. A setting named "perturbation" switches it off at 0."""
-        return self.perturb is not None and settings.get("perturbation", 1.0) != 0
-
-    def aggregation_name(self, name: str | None) -> str:
-        """`name` checked, or the default aggregation's."""
-        if name is not None and name not in self.aggregations:
-            raise unknown("aggregation for this method,", name, self.aggregations)
-        return name or next(iter(self.aggregations))
-
-
-def _with_margin(interval: Predict, margin: str) -> Predict:
-    def aggregation(outputs: Outputs, settings: Settings) -> Interval:
-        members = interval(outputs, settings)
-        return aggregate(members, alpha=settings["alpha"], margin=margin).interval
-
-    return aggregation
+from piven_jax.masking import Array, masked_mean
+from piven_jax.neural import distributions
+from piven_jax.neural.contract import (
+    LossContext,
+    Method,
+    Outputs,
+    Predict,
+    Quantiles,
+    Settings,
+    plain_interval,
+    with_margin,
+)
+from piven_jax.neural.distributions import LEVELS
+from piven_jax.neural.networks.wrappers import DropoutPasses, LevelAsInput, TwoNetworks
+from piven_jax.split_normal import split_normal_mixture, split_normal_quantiles
 
 
 def _ordered(raw: Predict) -> Predict:
@@ -133,6 +62,12 @@ def _split_normals(outputs: Outputs, settings: Settings) -> Interval:
     return split_normal_mixture(plain_interval(outputs, settings), alpha=settings["alpha"])
 
 
+def _split_normal_quantiles(outputs: Outputs, settings: Settings, levels: Array) -> Array:
+    return split_normal_quantiles(
+        plain_interval(outputs, settings), levels, alpha=settings["alpha"]
+    )
+
+
 def _moments(outputs: Outputs) -> tuple[Array, Array]:
     return outputs["mean"], jax.nn.softplus(outputs["variance"]) + 1e-6
 
@@ -147,6 +82,12 @@ def _gaussian(outputs: Outputs, settings: Settings) -> Interval:
 
 def _merged_gaussians(outputs: Outputs, settings: Settings) -> Interval:
     return aggregate_gaussians(*_moments(outputs), alpha=settings["alpha"])
+
+
+def _gaussian_quantiles(outputs: Outputs, settings: Settings, levels: Array) -> Array:
+    means, variances = _moments(outputs)
+    variance = variances.mean(axis=0) + means.var(axis=0)
+    return distributions.normal_quantiles(means.mean(axis=0), variance, levels)
 
 
 def _fast_gradient_sign(inputs: Array, gradient: Array, settings: Settings) -> Array:
@@ -169,12 +110,99 @@ def _quantiles_loss(outputs: Outputs, targets: Array, settings: Settings, mask: 
     )
 
 
+def _distribution(of_member: Quantiles, loss: Callable[..., Array], **fields: Any) -> Method:
+    """The method whose members have these quantiles, element by element, and average them."""
+
+    def interval(outputs: Outputs, settings: Settings) -> Interval:
+        tail = settings["alpha"] / 2
+        return Interval(*of_member(outputs, settings, jnp.stack([tail, 1 - tail, 0.5])))
+
+    return Method(
+        loss=loss,
+        interval=interval,
+        aggregations={"none": with_margin(interval, "none")},
+        quantiles=lambda *arguments: of_member(*arguments).mean(axis=1),
+        limits=_LIMITS,
+        **fields,
+    )
+
+
+_STEPS = [f"step_{place:02}" for place in range(len(LEVELS) - 1)]
+
+
+def _rising(outputs: Outputs) -> Array:
+    steps = jnp.stack([outputs[name] for name in _STEPS])
+    return losses.rising_quantiles(outputs["point"], steps, LEVELS)
+
+
+def _rising_at(outputs: Outputs, settings: Settings, levels: Array) -> Array:
+    return distributions.between_levels(_rising(outputs), levels)
+
+
+def _rising_loss(outputs: Outputs, targets: Array, settings: Settings, mask: Array) -> Array:
+    return losses.many_quantile_loss(_rising(outputs), targets, mask, levels=LEVELS)
+
+
+def _sorted_at(outputs: Outputs, settings: Settings, levels: Array) -> Array:
+    """Nothing keeps these quantiles from crossing, so they are put in order."""
+    values = jnp.sort(jnp.moveaxis(outputs["value"], -2, 0), axis=0)
+    return distributions.between_levels(values, levels)
+
+
+def _any_level_loss(outputs: Outputs, targets: Array, settings: Settings, mask: Array) -> Array:
+    def pinball(values: Array, levels: Array) -> Array:
+        return metrics.quantile_loss(values, targets, mask, quantile=levels)
+
+    return jax.vmap(pinball)(outputs["value"], outputs["level"]).mean()
+
+
+def _evidence(outputs: Outputs) -> tuple[Array, Array, Array, Array]:
+    count, shape, scale = (
+        jax.nn.softplus(outputs[name]) + 1e-6 for name in ("count", "shape", "scale")
+    )
+    return outputs["mean"], count, shape + 1, scale
+
+
+def _evidential_loss(outputs: Outputs, targets: Array, settings: Settings, mask: Array) -> Array:
+    weight = settings["evidence_weight"]
+    return losses.evidential_loss(*_evidence(outputs), targets, mask, evidence_weight=weight)
+
+
+def _student_at(outputs: Outputs, settings: Settings, levels: Array) -> Array:
+    mean, count, shape, scale = _evidence(outputs)
+    spread = jnp.sqrt(scale * (1 + count) / (count * shape))
+    return mean + spread * distributions.student_quantiles(2 * shape, levels)
+
+
+def _dual_aqd_loss(
+    outputs: Outputs, targets: Array, settings: Settings, mask: Array, context: LossContext
+) -> tuple[Array, Array]:
+    """The point's network learns by its error alone. The state is the penalty's weight."""
+    interval = plain_interval(outputs, settings)
+    bounds = losses.dual_aqd_loss(interval, targets, mask, penalty_weight=context.state)
+    # The penalty grows exponentially with the point's worst error, so until the point has been
+    # learnt the bounds only follow it.
+    point = jax.lax.stop_gradient(interval.point)
+    following = masked_mean(abs(interval.upper - point) + abs(point - interval.lower), mask)
+    started = context.step >= settings["point_steps"]
+    shortfall = 1 - settings["alpha"] - metrics.picp(interval, targets, mask)
+    weight = jnp.maximum(context.state + started * settings["adaptation"] * shortfall, 0)
+    return losses.value_loss(interval, targets, mask) + jnp.where(
+        started, bounds, following
+    ), weight
+
+
 _BOUNDS = {"lower": -3.0, "upper": 3.0}
 _QD = {"coverage_weight": 15.0, "softness": 160.0}
 _PIVEN = {"beta": 0.5, **_QD}
-_LIMITS = dict.fromkeys(("beta", "coverage_share", "point_share"), (0.0, 1.0)) | dict.fromkeys(
-    ("coverage_weight", "softness", "outside_weight", "perturbation"), (0.0, math.inf)
-)
+_LIMITS = {
+    **dict.fromkeys(("beta", "coverage_share", "point_share"), (0.0, 1.0)),
+    **dict.fromkeys(("coverage_weight", "softness", "outside_weight"), (0.0, math.inf)),
+    **dict.fromkeys(
+        ("perturbation", "evidence_weight", "adaptation", "point_steps"), (0.0, math.inf)
+    ),
+    "dropout": (0.0, 0.95),
+}
 
 METHODS: dict[str, Method] = {
     "piven": Method(
@@ -202,6 +230,7 @@ METHODS: dict[str, Method] = {
         },
         limits=_LIMITS,
         aggregations={"snm": _split_normals},
+        quantiles=_split_normal_quantiles,
         recipe={"hidden": (50, 50), "init_std": None, "bound_bias": None, "learning_rate": 0.007},
     ),
     "deep_ensemble": Method(
@@ -211,6 +240,7 @@ METHODS: dict[str, Method] = {
         settings={"perturbation": 0.0},
         limits=_LIMITS,
         aggregations={"gaussian": _merged_gaussians},
+        quantiles=_gaussian_quantiles,
         perturb=_fast_gradient_sign,
     ),
     "poo": Method(
@@ -230,13 +260,44 @@ METHODS: dict[str, Method] = {
         output_biases={"point": 0.0},
         loss=_point_loss,
         interval=_point_alone,
-        aggregations={"mean": _with_margin(_point_alone, "none")},
+        aggregations={"mean": with_margin(_point_alone, "none")},
         has_bounds=False,
     ),
     "quantile": Method(
         output_biases={**_BOUNDS, "point": 0.0},
         loss=_quantiles_loss,
         interval=_ordered(plain_interval),
+    ),
+    "multi_quantile": _distribution(
+        _rising_at, _rising_loss, output_biases={"point": 0.0, **dict.fromkeys(_STEPS, 0.5)}
+    ),
+    "sqr": _distribution(
+        _sorted_at, _any_level_loss, output_biases={"value": 0.0}, wrap=LevelAsInput
+    ),
+    "evidential": _distribution(
+        _student_at,
+        _evidential_loss,
+        output_biases={"mean": 0.0, "count": 0.0, "shape": 0.0, "scale": 0.0},
+        settings={"evidence_weight": 0.01},
+    ),
+    "mc_dropout": Method(
+        output_biases={"mean": 0.0},
+        loss=_gaussian_loss,
+        interval=_gaussian,
+        settings={"dropout": 0.05},
+        limits=_LIMITS,
+        aggregations={"gaussian": _merged_gaussians},
+        quantiles=_gaussian_quantiles,
+        wrap=DropoutPasses,
+    ),
+    "dual_aqd": Method(
+        output_biases={**_BOUNDS, "point": 0.0},
+        loss=_dual_aqd_loss,
+        interval=_ordered(plain_interval),
+        settings={"adaptation": 0.01, "point_steps": 100.0},
+        limits=_LIMITS,
+        state=1.0,
+        wrap=TwoNetworks,
     ),
 }
 
@@ -247,14 +308,7 @@ def get_method(name: str) -> Method:
         if name not in METHODS:
             raise unknown("method", name, [*METHODS, "module:name"])
         return METHODS[name]
-    module, _, attribute = name.partition(":")
-    try:
-        method = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"Cannot load the method {name!r}: {error}. "
-            "Its module must be in the current folder or on PYTHONPATH."
-        ) from error
+    method = import_object(name)
     if not isinstance(method, Method):
         raise UserError(f"{name!r} is a {type(method).__name__}; it must be a piven_jax.Method.")
     return method

@@ -19,7 +19,7 @@ from piven_jax import metrics
 from piven_jax.intervals import Interval
 from piven_jax.learners.auto.budget import Budget
 from piven_jax.masking import Array, masked_mean
-from piven_jax.neural.methods import Method, Outputs, Settings
+from piven_jax.neural.contract import Method, Outputs, Settings
 from piven_jax.neural.networks.dense import DenseNetwork
 from piven_jax.neural.networks.waves import WaveNetwork
 from piven_jax.neural.training import resident

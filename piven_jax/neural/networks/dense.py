@@ -25,6 +25,11 @@ _VECTOR_LANES = 8
 _product = functools.partial(jnp.matmul, precision="highest")
 
 
+def cpu_barrier(arrays: Any) -> Any:
+    """Keeps XLA's CPU backend from fusing across `arrays`. Others gain from every fusion."""
+    return jax.lax.platform_dependent(arrays, cpu=jax.lax.optimization_barrier, default=lambda a: a)
+
+
 @jax.custom_jvp
 def _relu(inputs: jax.Array) -> jax.Array:
     return jnp.maximum(inputs, 0)
@@ -33,7 +38,7 @@ def _relu(inputs: jax.Array) -> jax.Array:
 @_relu.defjvp
 def _relu_tangent(primals: tuple, tangents: tuple) -> tuple:
     # Read from the outputs, the slope needs the inputs neither stored nor worked out again.
-    outputs = jax.lax.optimization_barrier(_relu(*primals))
+    outputs = cpu_barrier(_relu(*primals))
     return outputs, jnp.where(outputs > 0, tangents[0], 0)
 
 
@@ -57,27 +62,40 @@ class DenseNetwork:
     activation: str = "relu"
     init_std: float | None = None
 
-    def init(self, key: jax.Array, num_features: int, settings: Mapping[str, Any]) -> dict:
-        """`weights_i` of shape [outputs, inputs] and `biases_i` of shape [outputs], by layer."""
+    def init(self, key: jax.Array, num_features: int, tuning: Mapping[str, Any]) -> dict:
+        """`weights_i` of shape [outputs, inputs] and `biases_i` of shape [outputs], by layer.
+
+        The tuning's "init_std" and "output_biases" overrule the fields, as traced numbers.
+        """
         sizes = (num_features, *self.hidden, len(self.output_biases))
         shapes = [(outputs, inputs) for inputs, outputs in itertools.pairwise(sizes)]
         # One draw for all layers, since each call of the generator is slow to compile.
-        ends = np.cumsum([math.prod(shape) for shape in shapes])
-        if self.init_std is None:
-            draws = jax.random.uniform(key, (ends[-1],), minval=-1.0, maxval=1.0)
+        ends, std = (
+            np.cumsum([math.prod(shape) for shape in shapes]),
+            tuning.get("init_std", self.init_std),
+        )
+        if std is None:
+            draws = jax.random.uniform(key, (ends[-1],), jnp.float32, -1.0, 1.0)
         else:
-            draws = jax.random.normal(key, (ends[-1],))
+            draws = jax.random.normal(key, (ends[-1],), jnp.float32)
         params = {}
         for layer, (shape, draw) in enumerate(zip(shapes, jnp.split(draws, ends), strict=False)):
-            glorot = self.init_std is None
-            scale = math.sqrt(6 / sum(shape)) if self.init_std is None else self.init_std
+            scale = math.sqrt(6 / sum(shape)) if std is None else std
             params[f"weights_{layer}"] = draw.reshape(shape) * scale
-            params[f"biases_{layer}"] = jnp.full(shape[0], 0.0 if glorot else 0.1, jnp.float32)
-        biases = jnp.array([bias for _, bias in self.output_biases], jnp.float32)
-        return params | {f"biases_{len(self.hidden)}": biases}
+            params[f"biases_{layer}"] = jnp.full(shape[0], 0.0 if std is None else 0.1, jnp.float32)
+        biases = tuning.get("output_biases", [bias for _, bias in self.output_biases])
+        return params | {f"biases_{len(self.hidden)}": jnp.asarray(biases, jnp.float32)}
 
-    def apply(self, params: Params, inputs: jax.Array) -> dict[str, jax.Array]:
-        """Each output, of shape [n], from inputs of shape [features, n]."""
+    def apply(
+        self,
+        params: Params,
+        inputs: jax.Array,
+        thin: Callable[[int, jax.Array], jax.Array] = lambda layer, units: units,
+    ) -> dict[str, jax.Array]:
+        """Each output, of shape [n], from inputs of shape [features, n].
+
+        `thin` is applied to the inputs of each layer, for dropout.
+        """
         *hidden, last = [
             (params[f"weights_{layer}"], params[f"biases_{layer}"])
             for layer in range(len(self.hidden) + 1)
@@ -85,9 +103,10 @@ class DenseNetwork:
         # A loop over 104 rows is faster than one over 100, whose last four it takes one by one.
         rows = inputs.shape[1]
         inputs = jnp.pad(inputs, ((0, 0), (0, -rows % _VECTOR_LANES)))
-        for layer in hidden:
+        for number, layer in enumerate(hidden):
             linear = affine_of_few if len(inputs) <= _MOST_NARROW_INPUTS else affine
-            inputs = ACTIVATIONS[self.activation](linear(*layer, inputs))
+            inputs = ACTIVATIONS[self.activation](linear(*layer, thin(number, inputs)))
+        inputs = thin(len(hidden), inputs)
         names = [name for name, _ in self.output_biases]
         if len(names) <= _MOST_NARROW_OUTPUTS:
             outputs = affine_to_few(*last, inputs, rows)
@@ -105,7 +124,7 @@ def affine(weights: jax.Array, biases: jax.Array, inputs: jax.Array) -> jax.Arra
 def affine_of_few(weights: jax.Array, biases: jax.Array, inputs: jax.Array) -> jax.Array:
     """`affine` for a few inputs, element by element, so that it fuses with the activation."""
     # Without the barrier XLA gathers the inputs again for every unit.
-    return sum(map(jnp.outer, weights.T, jax.lax.optimization_barrier(inputs)), biases[:, None])
+    return sum(map(jnp.outer, weights.T, cpu_barrier(inputs)), biases[:, None])
 
 
 affine_of_few.defjvp(
@@ -133,11 +152,11 @@ def _to_few_forward(weights: jax.Array, biases: jax.Array, inputs: jax.Array, ro
 def _to_few_backward(rows: int, saved: tuple, by_outputs: list[jax.Array]) -> tuple:
     weights, inputs = saved
     # Without barriers XLA works out the loss's gradient element by element, and for every unit.
-    by_outputs = jax.lax.optimization_barrier(by_outputs)
+    by_outputs = cpu_barrier(by_outputs)
     by_outputs = [jnp.pad(by_output, (0, inputs.shape[1] - rows)) for by_output in by_outputs]
-    by_outputs = jax.lax.optimization_barrier(by_outputs)
+    by_outputs = cpu_barrier(by_outputs)
     # Stacked without the barrier, these are copied one element at a time.
-    by_weights = jax.lax.optimization_barrier([_product(inputs, by) for by in by_outputs])
+    by_weights = cpu_barrier([_product(inputs, by) for by in by_outputs])
     by_weights = jnp.concatenate(by_weights).reshape(weights.shape)
     # Element by element, this fuses with the activation's derivative.
     by_inputs = sum(map(jnp.outer, weights, by_outputs))

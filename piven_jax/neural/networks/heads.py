@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from piven_jax.intervals import Interval
-from piven_jax.losses import piven_interval
+from piven_jax.losses import piven_interval, rising_quantiles
+from piven_jax.neural.distributions import LEVELS
 
 
 class Head(nn.Module):
@@ -52,3 +53,23 @@ class PivenHead(nn.Module):
         biases = {"lower": -self.bound_bias, "upper": self.bound_bias, "share": 0.01}
         outputs = Head(biases)(features)
         return piven_interval(outputs["lower"], outputs["upper"], nn.sigmoid(outputs["share"]))
+
+
+class QuantileHead(nn.Module):
+    """Quantiles that cannot cross, of shape [levels, ...], from features of shape [..., d].
+
+    They start near those of a standard normal, which suits a standardised target. Train them with
+    `losses.many_quantile_loss`.
+
+    Attributes:
+      levels: rising, between 0 and 1.
+    """
+
+    levels: tuple[float, ...] = LEVELS
+
+    @nn.compact
+    def __call__(self, features: jax.Array) -> jax.Array:
+        names = [f"step_{place:04}" for place in range(len(self.levels) - 1)]
+        outputs = Head({"point": 0.0, **dict.fromkeys(names, 0.5)})(features)
+        stacked = jnp.stack([outputs[name] for name in ("point", *names)])
+        return rising_quantiles(stacked[0], stacked[1:], self.levels)

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 import jax
 
+from piven_jax.neural.training.epochs import MOST_EPOCHS_A_CALL
+from piven_jax.neural.training.programs import bucket
+
 # What one device works on at once. A CPU core is fastest while that stays near its own cache;
 # an accelerator has to be filled.
 _CPU_WORKING_BYTES = 2**19
@@ -19,7 +22,6 @@ _RESIDENT_STATE_BYTES = 2**31
 # About a fifth of a second on one core. Each row also costs the loss, the gather and the like.
 _MULTIPLY_ADDS_A_CALL = 2 * 10**9
 _ROW_OVERHEAD_MULTIPLY_ADDS = 200
-_MOST_EPOCHS_A_CALL = 256
 
 
 class Blocks(NamedTuple):
@@ -46,19 +48,23 @@ def choose_blocks(
     steps_per_epoch: int,
     num_devices: int,
     on_cpu: bool,
+    num_threads: int = 1,
 ) -> Blocks:
     """The blocks that waste least, given the shapes of one member's `MemberState`."""
     params = jax.tree.leaves(member_state.params)
     num_params = sum(leaf.size for leaf in params)
     state_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(member_state))
     # Each side of a weight matrix is a layer of float32 activations, or of their gradients.
-    units = sum(sum(leaf.shape) for leaf in params if leaf.ndim == 2)
+    units = sum(math.prod(a.shape[:-2]) * sum(a.shape[-2:]) for a in params if a.ndim > 1)
     working_bytes = 2 * state_bytes + 6 * batch_size * units
     budget = _CPU_WORKING_BYTES if on_cpu else _ACCELERATOR_WORKING_BYTES
     share = math.ceil(num_members / num_devices)
+    most = max(1, min(bucket(share, 3), budget // working_bytes))
     size = min(
-        range(1, max(1, min(share, budget // working_bytes)) + 1),
-        key=lambda size: math.ceil(share / size) * (size * working_bytes + _STEP_OVERHEAD_BYTES),
+        (size for size in range(1, most + 1) if size == bucket(size, 3)),
+        key=lambda size: (
+            math.ceil(share / size / num_threads) * (size * working_bytes + _STEP_OVERHEAD_BYTES)
+        ),
     )
     # An accelerator takes a block's members side by side, not one after another.
     rows = (size if on_cpu else 1) * steps_per_epoch * batch_size
@@ -66,6 +72,6 @@ def choose_blocks(
     return Blocks(
         num_blocks=math.ceil(share / size),
         width=size * num_devices,
-        epochs_a_call=min(max(epochs, 1), _MOST_EPOCHS_A_CALL),
+        epochs_a_call=min(max(epochs, 1), MOST_EPOCHS_A_CALL),
         parked=share * state_bytes > _RESIDENT_STATE_BYTES,
     )

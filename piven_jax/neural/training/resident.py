@@ -1,45 +1,45 @@
 """The in-memory trainer: every member's initialisation, shuffles and steps in one program.
 
-Members are independent, so each device takes its share and none waits for another. The host calls
-the program on a block of members and a few epochs at a time, with no copy of the state, and in
-between draws a progress bar and saves checkpoints.
+Members are independent, so each core or device takes its share and none waits for another. The
+host calls the program on a block of members and a few epochs at a time, with no copy of the state,
+and in between draws a progress bar and saves checkpoints.
 """
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.sharding import Mesh, PartitionSpec
 
-from piven_jax import metrics
 from piven_jax.neural import sharding
-from piven_jax.neural.methods import Method, Outputs, Settings
-from piven_jax.neural.training import shuffling
+from piven_jax.neural.contract import Method, Network, Settings
+from piven_jax.neural.training import programs, shuffling
 from piven_jax.neural.training.blocks import Blocks, choose_blocks
+from piven_jax.neural.training.epochs import (
+    Member,
+    Program,
+    Sampling,
+    Shared,
+    initial_state,
+    run_epochs,
+)
 from piven_jax.neural.training.resuming import Bookmark, Resume
-from piven_jax.neural.training.step import Batch, MemberState, init_member, member_key, member_step
+from piven_jax.runtime import available_cores
 
-HISTORY = ("loss", "picp", "mpiw", "rmse")
-
-
-class Network(Protocol):
-    """One member's model. It must be hashable."""
-
-    def init(self, key: jax.Array, num_features: int, settings: Settings) -> Any:
-        """The initial parameters."""
-
-    def apply(self, params: Any, inputs: jax.Array) -> Outputs:
-        """The outputs, of shape [n], for inputs of shape [features, n]."""
+_MOST_PROGRAMS = 8
+# Every table below this size is padded to it, which takes about a millisecond.
+_LEAST_TABLE_BYTES = 2**22
+_LEAST_BATCH, _LEAST_VALIDATION = 128, 64
 
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
-    """What is static: equal trainers on arrays of equal shapes share one compiled program."""
+    """How members train. One with fewer rows than `batch_size` takes them all at each step."""
 
     network: Network
     method: Method
@@ -49,134 +49,148 @@ class Trainer:
     perturb: bool = False
 
 
-class Member(NamedTuple):
-    """What tells a member from the others. Many members are the same with a leading axis.
+class _Work(NamedTuple):
+    """A call of `train`, in the program's types."""
 
-    Attributes:
-      identity: (seed, split, member), which gives the member's key.
-      first_row: where the member's training rows start in the table.
-      num_rows: how many follow. They may run past the table's end and on from its start.
-      settings: the numbers of the loss.
-      tuning: the numbers of the optimiser and of the network's initialisation.
+    program: Program
+    blank: Any
+    constants: tuple[Member, Sampling]
+    shared: Shared
+    blocks: Blocks
+
+
+def workers() -> tuple[Mesh, int]:
+    """The devices that each call spans, and how many threads make calls.
+
+    On one machine's CPU that is one device and a thread for each core. So every core works, and
+    the model is the same, however many devices JAX was told to make.
     """
-
-    identity: Any
-    first_row: Any
-    num_rows: Any
-    settings: Mapping[str, Any]
-    tuning: Mapping[str, Any]
+    if jax.default_backend() == "cpu" and jax.process_count() == 1:
+        return Mesh(np.array(jax.devices()[:1]), (sharding.AXIS,)), available_cores()
+    return sharding.device_mesh(), 1
 
 
-def initial_state(trainer: Trainer, num_features: int, member: Member) -> MemberState:
-    """One member before its first step."""
-    params = trainer.network.init(member_key(*member.identity), num_features, member.tuning)
-    return init_member(params, trainer.optimizer(member.tuning))
-
-
-def _epoch(
-    trainer: Trainer,
-    table: jax.Array,
-    epoch: jax.Array,
-    state: MemberState,
-    member: Member,
-    strides: jax.Array,
-) -> tuple[MemberState, jax.Array]:
-    """One epoch of one member, and the `HISTORY` of its last batch."""
-    step = functools.partial(
-        member_step,
-        forward=lambda params, _, inputs: (trainer.network.apply(params, inputs), None),
-        method=trainer.method,
-        optimizer=trainer.optimizer(member.tuning),
-        perturb=trainer.perturb,
-    )
-
-    def next_step(_: Any, carry: tuple) -> tuple:
-        state, cursor, *_ = carry
-        rows = shuffling.wrap(member.first_row + cursor.rows, len(table))
-        columns = table.at[rows].get(mode="promise_in_bounds").T
-        # The barrier gives the targets a vector of their own, or the loss reads them with a stride.
-        targets = jax.lax.optimization_barrier(columns[-1])
-        state, info = step(state, Batch(columns[:-1], targets), member.settings)
-        return state, shuffling.next_batch(cursor, member.num_rows), info.outputs, targets
-
-    key = member_key(*member.identity)
-    cursor = shuffling.first_batch(key, epoch, strides, member.num_rows, trainer.batch_size)
-    blank = jnp.zeros(trainer.batch_size)
-    carry = state, cursor, dict.fromkeys(trainer.method.output_biases, blank), blank
-    state, _, outputs, targets = jax.lax.fori_loop(0, trainer.steps_per_epoch, next_step, carry)
-    interval = trainer.method.interval(outputs, member.settings)
-    record = (
-        trainer.method.loss(outputs, targets, member.settings, None),
-        metrics.picp(interval, targets),
-        metrics.mpiw(interval),
-        metrics.rmse(interval, targets),
-    )
-    return state, jnp.stack(record)
-
-
-def _epochs(
-    trainer: Trainer,
-    most_epochs: int,
-    state: MemberState,
-    members: Member,
-    strides: jax.Array,
-    table: jax.Array,
-    span: jax.Array,
-) -> tuple[MemberState, jax.Array]:
-    """One device's members from epoch span[0] up to span[1]. At epoch 0 it initialises them."""
-    initialise = jax.vmap(functools.partial(initial_state, trainer, table.shape[1] - 1))
-    state = jax.lax.cond(span[0] == 0, lambda: initialise(members), lambda: state)
-
-    def next_epoch(epoch: jax.Array, carry: tuple) -> tuple:
-        state, history = carry
-        one_member = functools.partial(_epoch, trainer, table, epoch)
-        state, record = jax.vmap(one_member)(state, members, strides)
-        return state, history.at[:, epoch - span[0]].set(record)
-
-    history = jnp.zeros((len(strides), most_epochs, len(HISTORY)))
-    return jax.lax.fori_loop(span[0], span[1], next_epoch, (state, history))
-
-
-def compiler_options(platform: str, local_devices: int) -> dict[str, Any]:
+def compiler_options(platform: str) -> dict[str, Any]:
     """XLA's options for the training program. Only a CPU has any."""
     if platform != "cpu":
         return {}
-    # Before JAX 0.11 or so this pass drops barriers ahead of fusion, where they are meant to act.
-    passes = ["cse_barrier_expander"]
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-    if local_devices > 1:
-        # The other cores have members of their own, so sharing out a kernel only makes them wait.
-        passes.append("cpu-parallel-task-assigner")
-        options["xla_cpu_multi_thread_eigen"] = False
-    return options | {"xla_disable_hlo_passes": ",".join(passes)}
+    # Before JAX 0.11 or so the first pass drops barriers ahead of fusion, where they are meant to
+    # act. The other cores have members of their own, so sharing out a kernel only makes them wait.
+    return {
+        "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
+        "xla_cpu_multi_thread_eigen": False,
+        "xla_cpu_prefer_vector_width": 512,
+    }
 
 
-@functools.lru_cache(maxsize=32)
-def program(trainer: Trainer, mesh: Mesh, most_epochs: int) -> Any:
-    """`_epochs` on every device, compiled."""
-    split, whole = PartitionSpec(sharding.AXIS), PartitionSpec()
+def _trace(program: Program, mesh: Mesh, signature: Hashable) -> jax.stages.Traced:
+    specs = (PartitionSpec(sharding.AXIS),) * 3 + (PartitionSpec(),) * 2
     on_every_device = jax.shard_map(
-        functools.partial(_epochs, trainer, most_epochs),
+        functools.partial(run_epochs, program),
         mesh=mesh,
-        in_specs=(split, split, split, whole, whole),
-        out_specs=split,
+        in_specs=specs,
+        out_specs=specs[0],
         check_vma=False,
     )
-    options = compiler_options(mesh.local_devices[0].platform, len(mesh.local_devices))
-    return jax.jit(on_every_device, donate_argnums=0, compiler_options=options)
+    return jax.jit(
+        on_every_device,
+        in_shardings=tuple(jax.NamedSharding(mesh, spec) for spec in specs),
+        donate_argnums=0,
+        compiler_options=compiler_options(mesh.devices.flat[0].platform),
+    ).trace(*programs.placeholders(signature))
 
 
-def program_inputs(trainer: Trainer, num_features: int, members: Member) -> tuple[Any, Member, Any]:
-    """Each member's blank state, the members in the program's types, and their strides."""
-    whole = [np.asarray(numbers, np.uint32) for numbers in members[:3]]
-    real = [{k: np.asarray(v, np.float32) for k, v in named.items()} for named in members[3:]]
-    members = Member._make([*whole, *real])
-    sizes, which = np.unique(members.num_rows, return_inverse=True)
-    strides = np.stack([shuffling.coprime_strides(int(n), trainer.batch_size) for n in sizes])
-    shapes = jax.eval_shape(
-        jax.vmap(functools.partial(initial_state, trainer, num_features)), members
+@functools.lru_cache(maxsize=_MOST_PROGRAMS)
+def _compile(program: Program, mesh: Mesh, signature: Hashable) -> jax.stages.Compiled:
+    return _trace(program, mesh, signature).lower().compile()
+
+
+@functools.lru_cache(maxsize=_MOST_PROGRAMS)
+def _state_shapes(program: Program, num_features: int, member: Hashable) -> Any:
+    start = functools.partial(initial_state, program, num_features)
+    return jax.eval_shape(start, programs.placeholders(member))
+
+
+def _padded(rows: np.ndarray) -> np.ndarray:
+    size = programs.bucket(max(len(rows), _LEAST_TABLE_BYTES // rows[0].nbytes))
+    padded = np.zeros((size, *rows.shape[1:]), rows.dtype)
+    padded[: len(rows)] = rows
+    return padded
+
+
+def _sampling(members: Member, weights: np.ndarray | None, batch_size: int) -> tuple[Sampling, Any]:
+    """Each member's `Sampling`, and the alias tables of all their stretches of rows."""
+    stretches, which = np.unique(
+        np.column_stack(members[1:3]).astype(int), axis=0, return_inverse=True
     )
-    return jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), shapes), members, strides[which]
+    strides = np.stack([shuffling.coprime_strides(count, batch_size) for _, count in stretches])
+    starts = np.cumsum(stretches[:, 1]) - stretches[:, 1]
+    sampling = Sampling(strides[which.ravel()], starts[which.ravel()].astype(np.uint32))
+    if weights is None:
+        return sampling, None
+    own = (weights.take(range(first, first + count), mode="wrap") for first, count in stretches)
+    return sampling, _padded(np.concatenate([*map(shuffling.alias_table, own)]))
+
+
+def _prepare(
+    trainer: Trainer,
+    table: np.ndarray,
+    members: Member,
+    weights: np.ndarray | None,
+    mesh: Mesh,
+    threads: int,
+) -> _Work:
+    whole = [np.asarray(numbers, np.uint32) for numbers in members[:3]]
+    real = [{k: np.asarray(v, np.float32) for k, v in named.items()} for named in members[3:5]]
+    validation, validation_size = None, 0
+    if members.validation is not None:
+        validation = tuple(np.asarray(numbers, np.uint32) for numbers in members.validation)
+        validation_size = programs.bucket(max(validation[1].max(), _LEAST_VALIDATION))
+    members = Member._make([*whole, *real, validation])
+    batch_size = min(trainer.batch_size, programs.bucket(max(members.num_rows.max(), _LEAST_BATCH)))
+    program = Program(
+        trainer.network,
+        trainer.method,
+        trainer.optimizer,
+        batch_size,
+        trainer.perturb,
+        short=bool(members.num_rows.min() < batch_size),
+        validation_size=validation_size,
+    )
+    first = programs.signature(jax.tree.map(lambda array: array[0], members))
+    shapes, count = _state_shapes(program, table.shape[1] - 1, first), len(members.num_rows)
+    blocks = choose_blocks(
+        shapes,
+        count,
+        batch_size=batch_size,
+        steps_per_epoch=trainer.steps_per_epoch,
+        num_devices=mesh.size,
+        on_cpu=mesh.devices.flat[0].platform == "cpu",
+        num_threads=threads,
+    )
+    sampling, aliases = _sampling(members, weights, batch_size)
+    shared = Shared(
+        _padded(table), np.uint32(len(table)), np.int32(trainer.steps_per_epoch), aliases
+    )
+    blank = jax.tree.map(lambda array: np.zeros((count, *array.shape), array.dtype), shapes)
+    return _Work(program, blank, (members, sampling), shared, blocks)
+
+
+def _signature(work: _Work) -> Hashable:
+    [block] = _split((work.blank, *work.constants), work.blocks._replace(num_blocks=1))
+    return programs.signature((*block, work.shared, np.zeros(2, np.int32)))
+
+
+def traced(
+    trainer: Trainer,
+    table: np.ndarray,
+    members: Member,
+    mesh: Mesh,
+    weights: np.ndarray | None = None,
+) -> jax.stages.Traced:
+    """The program that `train` would run on `mesh`, whose devices need not be present."""
+    work = _prepare(trainer, table, members, weights, mesh, 1)
+    return _trace(work.program, mesh, _signature(work))
 
 
 def _split(tree: Any, blocks: Blocks) -> list[Any]:
@@ -197,6 +211,7 @@ def train(
     epochs: int,
     advance: Callable[[float], object] = lambda epochs: None,
     resume: Resume | None = None,
+    weights: np.ndarray | None = None,
 ) -> tuple[Any, np.ndarray]:
     """Trains every member. With several processes, all must make the same call.
 
@@ -208,45 +223,37 @@ def train(
       epochs: for how long.
       advance: told how many more epochs have finished, on average over the members.
       resume: where to keep checkpoints. They can be resumed on any number of devices.
+      weights: [rows], at least 0. A row is drawn in proportion to its weight, so that any loss
+        honours them. Validation rows count alike.
 
     Returns:
-      The parameters, with a leading axis of members, and [members, epochs, `HISTORY`], in NumPy.
+      The variables, with a leading axis of members, and [members, epochs, `HISTORY`], in NumPy.
+      A member with validation rows has the variables of its best epoch.
     """
-    mesh, count = sharding.device_mesh(), len(members.num_rows)
-    blank, *constants = program_inputs(trainer, table.shape[1] - 1, members)
-    blocks = choose_blocks(
-        jax.tree.map(lambda array: array[0], blank),
-        count,
-        batch_size=trainer.batch_size,
-        steps_per_epoch=trainer.steps_per_epoch,
-        num_devices=mesh.size,
-        on_cpu=mesh.local_devices[0].platform == "cpu",
-    )
-    run, shared_table = (
-        program(trainer, mesh, blocks.epochs_a_call),
-        sharding.replicate(table, mesh),
-    )
-    constants = sharding.shard(_split(constants, blocks), mesh)
-    with Bookmark(resume, epochs) as bookmark:
-        done, (whole, history) = bookmark.restore(
-            (blank, np.zeros((count, epochs, len(HISTORY)), np.float32))
-        )
+    (mesh, threads), count = workers(), len(members.num_rows)
+    work = _prepare(trainer, table, members, weights, mesh, threads)
+    run, blocks = _compile(work.program, mesh, _signature(work)), work.blocks
+    constants = sharding.shard(_split(work.constants, blocks), mesh)
+    shared = sharding.replicate(work.shared, mesh)
+    blank = work.blank, np.zeros((count, epochs, len(work.program.history)), np.float32)
+    del work  # and with it the host's copy of the padded table
+
+    def take_turn(span: jax.Array, block: int) -> jax.Array:
+        state, record = run(sharding.shard(states[block], mesh), *constants[block], shared, span)
+        states[block] = sharding.gather(state) if blocks.parked else state
+        return record.block_until_ready()
+
+    with Bookmark(resume, epochs) as bookmark, ThreadPoolExecutor(threads) as pool:
+        done, (whole, history) = bookmark.restore(blank)
         states = _split(whole, blocks)
         advance(done)
         for start in range(done, epochs, blocks.epochs_a_call):
-            stop = min(start + blocks.epochs_a_call, epochs)
-            span, records = np.array([start, stop], np.int32), []
-            # Calls return at once, so the devices have the next block queued while one is read.
-            for block, constant in enumerate(constants):
-                state, record = run(
-                    sharding.shard(states[block], mesh), *constant, shared_table, span
-                )
-                states[block] = sharding.gather(state) if blocks.parked else state
+            stop, records = min(start + blocks.epochs_a_call, epochs), []
+            turn = functools.partial(take_turn, sharding.replicate(np.int32([start, stop]), mesh))
+            for record in pool.map(turn, range(blocks.num_blocks)):
                 records.append(record)
-                if block:
-                    records[block - 1].block_until_ready()
-                    advance((stop - start) / blocks.num_blocks)
+                advance((stop - start) / blocks.num_blocks)
             history[:, start:stop] = _join(records, count)[:, : stop - start]
-            advance((stop - start) / blocks.num_blocks)
             bookmark.reached(stop, lambda: (_join(states, count), history))
-    return _join([state.params for state in states], count), history
+    kept = [s.params | s.model_state if s.best is None else s.best.variables for s in states]
+    return _join(kept, count), history

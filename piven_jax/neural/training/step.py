@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from piven_jax.masking import Array
-from piven_jax.neural.methods import Method, Outputs, Settings
+from piven_jax.neural.contract import LossContext, Method, Outputs, Settings
 from piven_jax.neural.training.shuffling import scramble
 
 # (params, model state, inputs) -> (outputs, new model state)
@@ -30,6 +30,8 @@ class MemberState(NamedTuple):
     opt_state: Any
     model_state: Any
     step: Array
+    loss_state: Any = None
+    best: Any = None
 
 
 class StepInfo(NamedTuple):
@@ -48,10 +50,19 @@ def member_key(seed: Array, split: Array, member: Array) -> jax.Array:
 
 
 def init_member(
-    params: Any, optimizer: optax.GradientTransformation, model_state: Any = None
+    params: Any,
+    optimizer: optax.GradientTransformation,
+    model_state: Any = None,
+    loss_state: Any = None,
 ) -> MemberState:
-    """The state before the first step."""
-    return MemberState(params, optimizer.init(params), model_state, jnp.zeros((), jnp.int32))
+    """The state before the first step. `loss_state` is the method's `state`."""
+    step, loss_state = jnp.zeros((), jnp.int32), jax.tree.map(_inexact, loss_state)
+    return MemberState(params, optimizer.init(params), model_state, step, loss_state)
+
+
+def _inexact(number: Any) -> Array:
+    """A state that starts at a plain 0 should be able to become 0.5."""
+    return jnp.asarray(number, jnp.float32 if isinstance(number, int | float) else None)
 
 
 def member_step(
@@ -63,23 +74,32 @@ def member_step(
     method: Method,
     optimizer: optax.GradientTransformation,
     perturb: bool = False,
+    key: Array | None = None,
 ) -> tuple[MemberState, StepInfo]:
     """One update of one member.
 
     With `perturb` (see `Method.perturbs`) the loss is the mean of that on the batch and that on
-    the method's perturbation of it, which takes inputs of a float type.
+    the method's perturbation of it, which takes inputs of a float type. `key` is for a loss that
+    takes a `LossContext`.
     """
+    context = LossContext(state.step, key, state.loss_state)
 
-    def batch_loss(params: Any, inputs: Any) -> tuple[Array, tuple[Outputs, Any]]:
+    def batch_loss(params: Any, inputs: Any) -> tuple[Array, tuple[Outputs, Any, Any]]:
         outputs, model_state = forward(params, state.model_state, inputs)
-        return method.loss(outputs, batch.targets, settings, batch.mask), (outputs, model_state)
+        loss, loss_state = method.loss_and_state(
+            outputs, batch.targets, settings, batch.mask, context
+        )
+        return loss, (outputs, model_state, loss_state)
 
     with_gradients = jax.value_and_grad(batch_loss, (0, 1) if perturb else (0,), has_aux=True)
-    (loss, (outputs, model_state)), (grads, *by_inputs) = with_gradients(state.params, batch.inputs)
+    (loss, (outputs, model_state, loss_state)), (grads, *by_inputs) = with_gradients(
+        state.params, batch.inputs
+    )
     if perturb and method.perturb is not None:
         perturbed = method.perturb(batch.inputs, by_inputs[0], settings)
         _, (more_grads, _) = with_gradients(state.params, perturbed)
         grads = jax.tree.map(lambda clean, more: (clean + more) / 2, grads, more_grads)
     updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
     params = optax.apply_updates(state.params, updates)
-    return MemberState(params, opt_state, model_state, state.step + 1), StepInfo(loss, outputs)
+    state = MemberState(params, opt_state, model_state, state.step + 1, loss_state, state.best)
+    return state, StepInfo(loss, outputs)

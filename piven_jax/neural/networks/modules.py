@@ -1,0 +1,139 @@
+"""A user's Flax module, linen or NNX, as a network of the resident trainer."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax.errors import InvalidRngError
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from piven_jax.errors import UserError
+from piven_jax.neural.contract import STATE, Outputs, Settings, Variables
+from piven_jax.neural.networks.dense import DenseNetwork
+
+# The usual arguments that switch dropout and batch statistics, and their values in training.
+_MODES = {"train": True, "training": True, "is_training": True, "deterministic": False}
+_PARAMS = "params/"
+
+
+def _mode(module: Any, training: bool) -> dict[str, bool]:
+    arguments = inspect.signature(module.__call__).parameters
+    return {name: training == value for name, value in _MODES.items() if name in arguments}
+
+
+def _linen(
+    module: nn.Module, variables: Variables | None, rows: jax.Array, key: Any
+) -> tuple[Any, dict]:
+    """See `ModuleNetwork._body`."""
+    if variables is None:
+        features, changed = module.init_with_output(key, rows, **_mode(module, False))
+    else:
+        own = {
+            name.removeprefix(STATE): array
+            for name, array in variables.items()
+            if name.removeprefix(STATE).count("/")
+        }
+        nested, training = unflatten_dict(own, sep="/"), key is not None
+        mutable = [name for name in nested if training and name != "params"]
+        features, changed = module.apply(
+            nested, rows, rngs=key, mutable=mutable, **_mode(module, training)
+        )
+    flat = flatten_dict(changed, sep="/")
+    return features, {
+        (name if name.startswith(_PARAMS) else STATE + name): a for name, a in flat.items()
+    }
+
+
+def _nnx(
+    make: Callable[..., Any], variables: Variables | None, rows: jax.Array, key: Any
+) -> tuple[Any, dict]:
+    """See `ModuleNetwork._body`."""
+    from flax import nnx
+
+    def named(module: nnx.Module) -> tuple[dict, Any]:
+        _, params, rest = nnx.state(module, nnx.RngState, nnx.Param, ...)
+        leaves, structure = jax.tree.flatten_with_path({"params": params, "state/nnx": rest})
+        paths = (jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in leaves)
+        return {
+            path.removesuffix("/value"): leaf for path, (_, leaf) in zip(paths, leaves, strict=True)
+        }, structure
+
+    # Built anew for each trace, it has this step's key. XLA drops the weights that are replaced.
+    module = make(rows.shape[1], rngs=nnx.Rngs(0 if key is None else key))
+    training = variables is not None and key is not None
+    if variables is not None:
+        names, structure = named(module)
+        nnx.update(module, *structure.unflatten([variables[name] for name in names]).values())
+    (module.train if training else module.eval)()
+    features = module(rows, **_mode(module, training))
+    after = named(module)[0]
+    return features, {k: v for k, v in after.items() if variables is None or k.startswith(STATE)}
+
+
+@dataclasses.dataclass(frozen=True)
+class ModuleNetwork:
+    """A module from [n, features] to [n, k], and the method's outputs as a layer on top.
+
+    Attributes:
+      module: a linen class that takes no arguments or an instance of one, or an NNX class that is
+        called as `Net(num_inputs, rngs=rngs)`.
+      head: a `DenseNetwork` with no hidden layer.
+    """
+
+    module: Any
+    head: DenseNetwork
+
+    def _body(self, variables: Variables | None, inputs: jax.Array, key: Any) -> tuple[Any, dict]:
+        """Features of shape [k, n], and the variables that were made or changed.
+
+        With no variables it initialises, and with no key it predicts.
+        """
+        if isinstance(self.module, nn.Module):
+            body = functools.partial(_linen, self.module)
+        elif isinstance(self.module, type) and issubclass(self.module, nn.Module):
+            body = functools.partial(_linen, self.module())
+        else:
+            body = functools.partial(_nnx, self.module)
+        features, changed = body(variables, inputs.T, key)
+        shape = getattr(features, "shape", type(features).__name__)
+        if not isinstance(shape, tuple) or len(shape) != 2 or shape[0] != inputs.shape[1]:
+            raise UserError(
+                f"A network must map [n, features] to [n, k], but from {inputs.T.shape} yours gave "
+                f"{shape}. Return the last hidden layer: the method's outputs go on top."
+            )
+        return features.astype(jnp.float32).T, changed
+
+    def init(self, key: jax.Array, num_features: int, tuning: Settings) -> Variables:
+        """The module's variables and the head's."""
+        body_key, head_key = jax.random.split(key)
+        inputs = jnp.zeros((num_features, 2))
+        try:
+            features, variables = self._body(None, inputs, body_key)
+            jax.eval_shape(lambda own: self._body(own, inputs, None), variables)
+        except InvalidRngError as error:
+            raise UserError(
+                "Your network is random even when it predicts. Give its __call__ an argument "
+                "`train`, and its dropout `deterministic=not train`."
+            ) from error
+        except (TypeError, AttributeError) as error:
+            raise UserError(
+                f"Cannot use the network: {error}. It must be a linen class that takes no "
+                "arguments, or an NNX class that is called as Net(num_inputs, rngs=rngs)."
+            ) from error
+        return variables | self.head.init(head_key, len(features), tuning)
+
+    def train(
+        self, variables: Variables, inputs: jax.Array, key: jax.Array, **options: Any
+    ) -> tuple[Outputs, Variables]:
+        """The outputs with dropout and the batch's statistics, and the new running statistics."""
+        features, changed = self._body(variables, inputs, key)
+        return self.head.apply(variables, features, **options), changed
+
+    def apply(self, variables: Variables, inputs: jax.Array, **options: Any) -> Outputs:
+        """Each output, of shape [n], from inputs of shape [features, n]."""
+        return self.head.apply(variables, self._body(variables, inputs, None)[0], **options)

@@ -1,0 +1,206 @@
+"""The resident trainer's program: pure functions, written for one member and lifted with `vmap`."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from piven_jax import metrics
+from piven_jax.neural.contract import STATE, Method, Network, Outputs, Settings, training_pass
+from piven_jax.neural.networks import dense
+from piven_jax.neural.training import shuffling
+from piven_jax.neural.training.step import Batch, MemberState, init_member, member_key, member_step
+
+HISTORY = ("loss", "picp", "mpiw", "rmse", "validation_loss")
+MOST_EPOCHS_A_CALL = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """What is static: equal programs on arrays of equal shapes are compiled once.
+
+    Attributes:
+      short: whether a member may have fewer rows than a batch, whose rest is then masked.
+      validation_size: at least the number of any member's validation rows; 0 if there are none.
+    """
+
+    network: Network
+    method: Method
+    optimizer: Callable[[Settings], optax.GradientTransformation]
+    batch_size: int
+    perturb: bool
+    short: bool
+    validation_size: int
+
+    @property
+    def history(self) -> tuple[str, ...]:
+        """The names of what is recorded after each epoch."""
+        return HISTORY if self.validation_size else HISTORY[:-1]
+
+
+class Member(NamedTuple):
+    """What tells a member from the others. Many members are the same with a leading axis.
+
+    Attributes:
+      identity: (seed, split, member), which gives the member's key.
+      first_row: where the member's training rows start in the table.
+      num_rows: how many follow. They may run past the table's end and on from its start.
+      settings: the numbers of the loss.
+      tuning: the numbers of the optimiser and of the network's initialisation.
+      validation: the first row and the number of the rows on which its best epoch is chosen.
+    """
+
+    identity: Any
+    first_row: Any
+    num_rows: Any
+    settings: Mapping[str, Any]
+    tuning: Mapping[str, Any]
+    validation: Any = None
+
+
+class Sampling(NamedTuple):
+    """How a member draws its batches: its strides, and where its part of the aliases starts."""
+
+    strides: Any
+    first_alias: Any
+
+
+class Shared(NamedTuple):
+    """What all members read. The arrays are padded, and the numbers traced, to share programs.
+
+    Attributes:
+      table: [at least `num_rows`, features + 1].
+      aliases: if the rows have weights, the `shuffling.alias_table` of each stretch of them.
+    """
+
+    table: Any
+    num_rows: Any
+    steps_per_epoch: Any
+    aliases: Any
+
+
+class Best(NamedTuple):
+    """A member at the end of the epoch with its lowest validation loss so far."""
+
+    variables: Any
+    loss: Any
+
+
+def initial_state(program: Program, num_features: int, member: Member) -> MemberState:
+    """One member before its first step."""
+    key, numbers = member_key(*member.identity), {**member.settings, **member.tuning}
+    variables = dict(program.network.init(key, num_features, numbers))
+    params = {name: array for name, array in variables.items() if not name.startswith(STATE)}
+    others = {name: array for name, array in variables.items() if name not in params}
+    state = init_member(params, program.optimizer(member.tuning), others, program.method.state)
+    return state._replace(best=Best(variables, jnp.inf) if program.validation_size else None)
+
+
+def _read(shared: Shared, rows: jax.Array, mask: jax.Array | None) -> Batch:
+    columns = shared.table.at[shuffling.wrap(rows, shared.num_rows)].get(mode="promise_in_bounds").T
+    # The barrier gives the targets a vector of their own, or the loss reads them with a stride.
+    return Batch(columns[:-1], dense.cpu_barrier(columns[-1]), mask)
+
+
+def _validate(
+    program: Program, shared: Shared, state: MemberState, member: Member
+) -> tuple[MemberState, jax.Array]:
+    """The state with its best variables brought up to date, and the validation loss."""
+    (first_row, count), places = (
+        member.validation,
+        jnp.arange(program.validation_size, dtype=jnp.uint32),
+    )
+    batch = _read(shared, first_row + places % count, places < count)
+    variables = state.params | state.model_state
+    outputs = program.network.apply(variables, batch.inputs)
+    loss = program.method.loss_value(outputs, batch.targets, member.settings, batch.mask)
+    keep = functools.partial(jnp.where, loss < state.best.loss)
+    return state._replace(best=jax.tree.map(keep, Best(variables, loss), state.best)), loss
+
+
+def _epoch(
+    program: Program,
+    shared: Shared,
+    epoch: jax.Array,
+    state: MemberState,
+    member: Member,
+    sampling: Sampling,
+) -> tuple[MemberState, jax.Array]:
+    """One epoch of one member, and the `HISTORY` of its last batch."""
+    network, method, key = program.network, program.method, member_key(*member.identity)
+    mask = jnp.arange(program.batch_size) < member.num_rows if program.short else None
+
+    def next_step(_: Any, carry: tuple) -> tuple:
+        state, cursor, *_ = carry
+        rows_key, network_key, loss_key = shuffling.step_keys(key, state.step, 3)
+        rows = cursor.rows
+        if shared.aliases is not None:
+            rows = shuffling.by_weight(rows_key, rows, shared.aliases[sampling.first_alias + rows])
+        batch = _read(shared, member.first_row + rows, mask)
+
+        def forward(params: Any, others: Any, inputs: jax.Array) -> tuple[Outputs, Any]:
+            outputs, changed = training_pass(network, params | others, inputs, network_key)
+            return outputs, others | changed
+
+        state, info = member_step(
+            state,
+            batch,
+            member.settings,
+            forward=forward,
+            method=method,
+            optimizer=program.optimizer(member.tuning),
+            perturb=program.perturb,
+            key=loss_key,
+        )
+        # A wrapped network's outputs in training need not be a prediction.
+        seen = batch.inputs if method.wrap else info.outputs
+        return state, shuffling.next_batch(cursor, member.num_rows), seen, batch.targets
+
+    cursor = shuffling.first_batch(
+        key, epoch, sampling.strides, member.num_rows, program.batch_size
+    )
+    blank = jnp.zeros((shared.table.shape[1] - 1, program.batch_size), jnp.float32)
+    if not method.wrap:
+        shapes = jax.eval_shape(network.apply, state.params | state.model_state, blank)
+        blank = jax.tree.map(jnp.zeros_like, shapes)
+    carry = state._replace(best=None), cursor, blank, jnp.zeros(program.batch_size, jnp.float32)
+    trained, _, seen, targets = jax.lax.fori_loop(0, shared.steps_per_epoch, next_step, carry)
+    state = trained._replace(best=state.best)
+    outputs = network.apply(state.params | state.model_state, seen) if method.wrap else seen
+    interval = method.interval(outputs, member.settings)
+    record = [
+        method.loss_value(outputs, targets, member.settings, mask),
+        metrics.picp(interval, targets, mask),
+        metrics.mpiw(interval, mask),
+        metrics.rmse(interval, targets, mask),
+    ]
+    if program.validation_size:
+        state, validation_loss = _validate(program, shared, state, member)
+        record.append(validation_loss)
+    return state, jnp.stack(record).astype(jnp.float32)
+
+
+def run_epochs(
+    program: Program,
+    state: MemberState,
+    members: Member,
+    sampling: Sampling,
+    shared: Shared,
+    span: jax.Array,
+) -> tuple[MemberState, jax.Array]:
+    """One device's members from epoch span[0] up to span[1]. At epoch 0 it initialises them."""
+    initialise = jax.vmap(functools.partial(initial_state, program, shared.table.shape[1] - 1))
+    state = jax.lax.cond(span[0] == 0, lambda: initialise(members), lambda: state)
+
+    def next_epoch(epoch: jax.Array, carry: tuple) -> tuple:
+        state, history = carry
+        one_member = functools.partial(_epoch, program, shared, epoch)
+        state, record = jax.vmap(one_member)(state, members, sampling)
+        return state, history.at[:, epoch - span[0]].set(record)
+
+    shape = len(members.num_rows), MOST_EPOCHS_A_CALL, len(program.history)
+    return jax.lax.fori_loop(span[0], span[1], next_epoch, (state, jnp.zeros(shape, jnp.float32)))
