@@ -16,9 +16,8 @@ import optax
 
 from piven_jax import losses, metrics
 from piven_jax.aggregation import aggregate
-from piven_jax.configs.uci import get_config
+from piven_jax.configs.uci import paper_settings
 from piven_jax.data import uci
-from piven_jax.experiments.settings import tuned_for
 from piven_jax.scaling import fit_scaler
 
 
@@ -79,7 +78,7 @@ def make_trainer(recipe):
 
 
 def paper_recipe(name):
-    return tuned_for(get_config(name), name, "piven")
+    return paper_settings(name)
 
 
 def scaled_splits(name, num_splits):

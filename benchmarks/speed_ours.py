@@ -6,10 +6,9 @@ from unittest import mock
 import numpy as np
 from speed_timing import median_seconds, serve, time_loop
 
-from piven_jax.configs.uci import get_config
+from piven_jax.configs.uci import paper_settings
 from piven_jax.data import uci
 from piven_jax.errors import UserError
-from piven_jax.experiments.settings import tuned_for
 from piven_jax.neural import sharding
 from piven_jax.neural.ensemble import Recipe, fit_ensemble
 from piven_jax.neural.training import resident
@@ -32,7 +31,7 @@ def real_or_generated(name):
 
 
 def paper_recipe(name, **changes):
-    fields = tuned_for(get_config(name), name, "piven") | changes
+    fields = paper_settings(name) | changes
     return fields.pop("loss"), Recipe(**fields)
 
 
@@ -41,7 +40,7 @@ def prepare(name, out):
     features, targets, is_real = real_or_generated(name)
     table = np.column_stack([features, targets])[uci.split_rows(name, len(targets), 0)[0]]
     np.save(out, np.float32(fit_scaler(table).apply(table)))
-    recipe = tuned_for(get_config(name), name, "piven")
+    recipe = paper_settings(name)
     return {"recipe": recipe, "is_real": is_real, "features": features.shape[1]}
 
 
@@ -86,11 +85,11 @@ def loop(table, recipe, members, steps):
 
 def auto_arguments():
     """What the `auto` recipe trains on concrete, for a third of its epochs."""
-    from piven_jax.learners.auto.recipe import calibrated_intervals
+    from piven_jax.learners.auto.recipe import fit_auto
 
     features, targets, _ = real_or_generated("concrete")
     plan, table, members, epochs = trainer_arguments(
-        lambda: calibrated_intervals(features, targets, features[:1], alpha=0.05, seed=0)
+        lambda: fit_auto(features, targets, alpha=0.05, seed=0)
     )
     return plan, table, members, epochs // 3
 

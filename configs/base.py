@@ -9,10 +9,11 @@ def base_config() -> ConfigDict:
     return ConfigDict({"method": "piven", "alpha": 0.05, "seed": 0, "num_members": 5})
 
 
-def neural_config() -> ConfigDict:
-    """With the fields of a dense ensemble. Each that is None takes the method's tuned value."""
+def learner_config() -> ConfigDict:
+    """With the settings of every learner of tables. Each that is None takes the method's value."""
     config = base_config()
-    config.num_splits = placeholder(int)
+    del config.num_members
+    config.num_members = placeholder(int)
     config.epochs = placeholder(int)
     config.batch_size = placeholder(int)
     config.learning_rate = placeholder(float)
@@ -22,6 +23,8 @@ def neural_config() -> ConfigDict:
     config.init_std = placeholder(float)
     config.bound_bias = placeholder(float)
     config.aggregation = placeholder(str)
+    config.quality = "default"
+    config.forest = forest_fields()
     # Takes any number of the method's loss, as in --config.loss.beta=0.3.
     config.loss = ConfigDict()
     # Takes any other setting of the learner, as in --config.options.penalty=3.
@@ -29,8 +32,19 @@ def neural_config() -> ConfigDict:
     return config
 
 
+def neural_config() -> ConfigDict:
+    """With the fields of every experiment on tables."""
+    config = learner_config()
+    config.dataset = placeholder(str)  # A packaged table, a file, or several as in yacht,boston.
+    config.target = placeholder(str)  # The column of a file to predict.
+    config.drop = ()
+    config.num_splits = placeholder(int)
+    config.calibration = placeholder(str)  # None: cross for `auto`, and none for any other.
+    config.full = False
+    return config
+
+
 def forest_fields() -> ConfigDict:
     """The settings of `forest_trees` and `quantile_forest`."""
-    return ConfigDict(
-        {"num_trees": 200, "min_samples_leaf": placeholder(int), "max_features": 1 / 3}
-    )
+    counts = {name: placeholder(int) for name in ("num_trees", "min_samples_leaf", "max_samples")}
+    return ConfigDict(counts | {"max_features": placeholder(float)})

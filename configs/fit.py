@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from piven_jax.configs import images
-from piven_jax.configs.base import neural_config
+from piven_jax.configs.base import learner_config
 from piven_jax.errors import unknown
 
 
@@ -17,18 +17,7 @@ def get_config(variant: str = "default") -> ConfigDict:
         return images.fit_config()
     if variant != "default":
         raise unknown("config", f"fit:{variant}", ["fit:default", "fit:images"])
-    config = neural_config()
-    del config.num_splits, config.num_members
+    config = learner_config()
     config.method = "auto"
-    config.quality = "default"
-    config.num_members = placeholder(int)
     config.num_folds = placeholder(int)
-    config.forest = ConfigDict(
-        {
-            "num_trees": placeholder(int),
-            "min_samples_leaf": placeholder(int),
-            "max_features": placeholder(float),
-            "max_samples": placeholder(int),
-        }
-    )
     return config

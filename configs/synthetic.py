@@ -9,7 +9,6 @@ from ml_collections import ConfigDict
 
 from piven_jax.configs.base import neural_config
 from piven_jax.data.synthetic import PROBLEMS
-from piven_jax.errors import unknown
 
 # The paper gives the layer and says "until convergence"; the schedule is ours.
 _RECIPE = {"hidden": (100,), "epochs": 2000, "learning_rate": 0.02, "decay": 0.9}
@@ -19,7 +18,6 @@ def comparison_config() -> ConfigDict:
     """The fields that `synthetic` and `sweep` share."""
     config = neural_config()
     config.baselines = ("qd",)
-    config.full = False
     config.train_rows = 100
     config.test_rows = 2000
     config.tuned = ConfigDict({name: {"num_splits": 50, "default": _RECIPE} for name in PROBLEMS})
@@ -28,8 +26,6 @@ def comparison_config() -> ConfigDict:
 
 def get_config(dataset: str = "sine") -> ConfigDict:
     """`synthetic:DATASET`."""
-    if dataset not in PROBLEMS:
-        raise unknown("synthetic dataset", dataset, PROBLEMS)
     config = comparison_config()
     config.dataset = dataset
     return config

@@ -10,11 +10,9 @@ That takes seconds, for a PICP near 0.93, an MPIW near 1.02 and an RMSE near 5.3
 from typing import Any
 
 from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
 
-from piven_jax.configs.base import forest_fields, neural_config
+from piven_jax.configs.base import neural_config
 from piven_jax.data import uci
-from piven_jax.errors import unknown
 
 # From the programs that the authors of PIVEN and of QD+ released, except diabetes, which was given
 # Boston's settings (a table of its size) with a third of the epochs.
@@ -94,14 +92,12 @@ def tuned_settings() -> ConfigDict:
 
 def get_config(dataset: str = uci.EMBEDDED) -> ConfigDict:
     """`uci:DATASET`."""
-    if dataset not in (*_PIVEN, "all"):
-        raise unknown("dataset", dataset, (*_PIVEN, "all"))
     config = neural_config()
     config.dataset = dataset
-    config.full = False  # One table is always at the paper's size; with this, `all` is too.
-    del config.num_members
-    config.num_members = placeholder(int)  # 5, except that `auto` chooses and forests have none
-    config.quality = "default"
-    config.forest = forest_fields()
     config.tuned = tuned_settings()
     return config
+
+
+def paper_settings(dataset: str) -> dict[str, Any]:
+    """PIVEN's `Recipe` fields on a table, and "loss"."""
+    return {"activation": "relu", "num_members": 5} | _tuned(dataset)["default"]

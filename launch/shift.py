@@ -6,16 +6,27 @@
 
 Fields: method, baselines (the methods beside it), alpha, seed, num_members, num_splits (repeats),
 full (20 repeats in place of 3), train_rows, window_rows, window_starts, drop (features),
-validate (test on the last tenth of the training rows, to choose settings), and the training
-fields of `piven tabular`.
+validate (test on the last tenth of the training rows, to choose settings), time (the column that
+orders a file), and the training fields of `piven tabular`.
+
+For a file of your own, add --config.dataset=mine.csv --config.target=price. The flags from
+--separator to --header_line say how to read it.
 """
 
 from piven_jax.launch.command import run_experiment
+from piven_jax.launch.table_flags import define_table_flags, read_options
 
 
 def main() -> None:
     """The binary."""
-    run_experiment(__doc__, "shift", configs=("shift",), default_config="shift:nycflights13")
+    define_table_flags()
+    run_experiment(
+        __doc__,
+        "shift",
+        configs=("shift",),
+        default_config="shift:nycflights13",
+        options=lambda: {"options": read_options()},
+    )
 
 
 if __name__ == "__main__":

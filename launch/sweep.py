@@ -1,4 +1,4 @@
-"""Trains at several values of alpha, or of any other number of the loss, in one program.
+"""Trains at several values of alpha, or of any other number that the method has.
 
   piven sweep --config=sweep:alpha --workdir=runs/alpha      # PIVEN against QD on five tables
   piven sweep --config=sweep:beta --workdir=runs/beta        # fitted intervals on the sine
@@ -9,14 +9,25 @@
 The same command again does only what is left, also with more datasets, values or baselines.
 Fields: setting, values, datasets, baselines, full (the paper's size), train_rows and test_rows
 (of a synthetic dataset), and the method and training fields of `piven tabular`.
+
+For a file of your own, add --config.dataset=mine.csv --config.target=price. The flags from
+--separator to --header_line say how to read it.
 """
 
 from piven_jax.launch.command import run_experiment
+from piven_jax.launch.table_flags import define_table_flags, read_options
 
 
 def main() -> None:
     """The binary."""
-    run_experiment(__doc__, "sweep", configs=("sweep",), default_config="sweep:alpha")
+    define_table_flags()
+    run_experiment(
+        __doc__,
+        "sweep",
+        configs=("sweep",),
+        default_config="sweep:alpha",
+        options=lambda: {"options": read_options()},
+    )
 
 
 if __name__ == "__main__":

@@ -1,22 +1,27 @@
-"""Runs a method over the train/test splits of a benchmark table.
+"""Runs a method over the train/test splits of a table.
 
   piven tabular --workdir=runs/first                                  # embedded; no network
   piven tabular --config=uci:concrete --workdir=runs/concrete         # the paper's recipe
   piven tabular --config=uci:yacht --config.method=qd --config.num_splits=5 --workdir=runs/qd
   piven tabular --config=auto:concrete --workdir=runs/auto            # one recipe for any table
   piven tabular --config=uci:all --methods=piven,qd --workdir=runs/uci
+  piven tabular --config.dataset=mine.csv --config.target=price --workdir=runs/mine
 
 Tables: diabetes, boston, concrete, energy, kin8nm, naval, power, protein, wine, yacht, msd;
-`all` is the nine from boston to yacht, and with --config.full also msd.
+`all` is the nine from boston to yacht, and with --config.full also msd. --config.dataset takes a
+list, such as yacht,boston, or a file, which the flags from --separator to --header_line describe.
 Methods: piven, qd, qd_plus, deep_ensemble, poo, moi, point, quantile, forest_trees,
 quantile_forest, auto, or module:name for your own.
 Fields: method, alpha, seed, num_members, num_splits, epochs, batch_size, learning_rate, decay,
-hidden, activation, init_std, bound_bias, aggregation, loss.NAME, forest.NAME, quality, full.
+hidden, activation, init_std, bound_bias, aggregation, loss.NAME, forest.NAME, options.NAME,
+quality, full, dataset, target, drop, calibration (cross, split or none). Raising num_splits
+extends a finished run.
 """
 
 from absl import flags
 
 from piven_jax.launch.command import given, run_experiment
+from piven_jax.launch.table_flags import define_table_flags, read_options
 
 
 def main() -> None:
@@ -25,13 +30,14 @@ def main() -> None:
     flags.DEFINE_float(
         "checkpoint_minutes", 5.0, "How often a long run saves; the same command again resumes."
     )
+    define_table_flags()
     run_experiment(
         __doc__,
         "tabular",
         configs=("uci", "auto"),
         default_config="uci:diabetes",
         several_processes=True,
-        options=lambda: given("methods", "checkpoint_minutes"),
+        options=lambda: given("methods", "checkpoint_minutes") | {"options": read_options()},
     )
 
 

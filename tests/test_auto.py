@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from piven_jax import metrics
+from piven_jax import conformal, metrics
 from piven_jax.errors import UserError
 from piven_jax.intervals import Interval, ordered
 from piven_jax.learners.auto.blending import Blend, point_weights, side_weights
 from piven_jax.learners.auto.boosting import copy_booster, join_boosters
-from piven_jax.learners.auto.recipe import AutoModel, calibrated_intervals, fit_auto
+from piven_jax.learners.auto.recipe import AutoModel, fit_auto
 from piven_jax.learners.auto.targets import fit_target_scale, natural_limits, tame
 from piven_jax.neural.networks.waves import wave
 
@@ -25,7 +25,9 @@ TRAIN, TEST = slice(ROWS), slice(ROWS, None)
 
 def intervals(targets, features=FEATURES, **options):
     options = {"alpha": 0.1, "quality": "fast", **options}
-    return calibrated_intervals(features[TRAIN], targets[TRAIN], features[TEST], **options)
+    model, out_of_fold = fit_auto(features[TRAIN], targets[TRAIN], **options)
+    calibration = conformal.calibrate(out_of_fold, targets[TRAIN])
+    return calibration.apply(model.predict(features[TEST]), options["alpha"])
 
 
 def test_it_comes_near_the_best_interval_there_is():

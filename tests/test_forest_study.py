@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -97,6 +99,23 @@ def test_bad_settings_do_not_block_the_workdir(materials, tmp_path, fields, mess
     with pytest.raises(UserError, match=message):
         forest.run(config_with(**fields), tmp_path / "run")
     assert not (tmp_path / "run/config.json").exists()
+
+
+def test_a_region_of_a_users_file_is_named_by_its_category(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"town": rng.choice(["Ayr", "Bath", "Cork"], 240), "x": rng.random(240)})
+    frame["y"] = rng.normal(size=240) * np.where(frame.town == "Bath", 10, 1)
+    frame.loc[::9, "x"] = np.nan
+    frame.to_csv(tmp_path / "mine.csv", index=False)
+    monkeypatch.setattr(
+        forest,
+        "plots",
+        mock.Mock(**{f"{it}.return_value": "" for it in dir(forest.plots) if it[0] != "_"}),
+    )
+    fields = {"dataset": str(tmp_path / "mine.csv"), "target": "y", "method": "quantile_forest"}
+    with pytest.warns(UserWarning, match="too few"):
+        results = forest.run(config_with(**fields), tmp_path / "run")
+    assert results["tables"][-1]["rows"][0]["region"].startswith("town is Bath > 0.5")
 
 
 def test_large_leaves_on_real_materials(data_dir):

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_diabetes
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -10,7 +11,11 @@ from small_models import cheap, coverage
 
 from piven_jax import PivenRegressor, UserError
 from piven_jax.commands import fit, predict
+from piven_jax.configs import sweep as sweeps
+from piven_jax.configs import uci
 from piven_jax.configs.fit import get_config
+from piven_jax.experiments import sweep, tabular
+from piven_jax.launch.overrides import apply_overrides
 from piven_jax.learners.registry import resolve_config
 from piven_jax.model.fitting import Plan
 from piven_jax.model.roles import Roles
@@ -29,6 +34,28 @@ def test_it_is_fitted_as_written():
     ours = PivenRegressor(NAME, calibration="none", options={"penalty": 30.0}).fit(X, y)
     theirs = make_pipeline(StandardScaler(), Ridge(30.0)).fit(X, y)
     np.testing.assert_allclose(ours.predict(new), theirs.predict(new), atol=1e-6)
+
+
+def ridge_on_diabetes(penalty):
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    train, test = np.split(np.random.RandomState(0).permutation(442), [398])
+    return make_pipeline(StandardScaler(), Ridge(penalty)).fit(X[train], y[train]).predict(X[test])
+
+
+def test_it_runs_in_tabular(tmp_path):
+    fields = {"method": NAME, "options.penalty": "30", "num_splits": "1"}
+    tabular.run(apply_overrides(uci.get_config(), fields), tmp_path)
+    points = pd.read_csv(tmp_path / "predictions.csv").point
+    np.testing.assert_allclose(points, ridge_on_diabetes(30), rtol=1e-6)
+
+
+def test_its_own_setting_is_swept(tmp_path):
+    fields = {"method": NAME, "setting": "penalty", "values": "1,300", "baselines": ""}
+    fields |= {"dataset": "diabetes", "num_splits": "1"}
+    results = sweep.run(apply_overrides(sweeps.get_config(), fields), tmp_path)
+    for run, penalty in zip(results["runs"], (1, 300), strict=True):
+        points = pd.read_csv(tmp_path / run["folder"] / "predictions.csv").point
+        np.testing.assert_allclose(points, ridge_on_diabetes(penalty), rtol=1e-6)
 
 
 def test_it_runs_in_fit_and_loads_only_when_trusted(tmp_path):

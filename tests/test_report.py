@@ -15,8 +15,8 @@ from scipy import stats
 
 from piven_jax.errors import UserError
 from piven_jax.experiments import report, tabular
-from piven_jax.experiments.scoring import summarise
-from piven_jax.experiments.workdir import claim, write_predictions, write_results
+from piven_jax.experiments.results import Outcome, summarise, write_outcomes
+from piven_jax.experiments.workdir import claim, write_results
 from piven_jax.intervals import Interval
 from piven_jax.launch.overrides import apply_overrides, load_config
 from piven_jax.reports.cells import written
@@ -37,7 +37,8 @@ def workdir(folder, method="piven", widths=WIDTHS, *, picp=0.95, first_row=0, **
     splits = [{"split": split, **score} for split, score in enumerate(scores)]
     with claim(folder, experiment, settings):
         rows = first_row + np.arange(len(widths))[:, None]
-        write_predictions(folder, rows, np.arange(20.0), [Interval(*np.ones((3, 1)))] * len(rows))
+        interval = Interval(*np.ones((3, 1)))
+        write_outcomes(folder, [Outcome(own, np.arange(20.0)[own], interval) for own in rows])
         write_results(
             folder, experiment, {"summary": summarise(scores), "splits": splits} | results
         )

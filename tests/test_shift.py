@@ -46,7 +46,7 @@ def test_scaled_windows_fit_and_follow_the_training_rows(num_rows):
 
 
 def test_too_short_a_table():
-    with pytest.raises(UserError, match="100 flights leave 13"):
+    with pytest.raises(UserError, match="100 rows leave 13"):
         shift.place_windows(100, *PAPER)
 
 
@@ -81,6 +81,23 @@ def test_validation_touches_no_window_and_a_short_2008_is_announced(delays, tmp_
     assert pd.read_csv(tmp_path / "predictions.csv").row.tolist() == list(range(630, 700))
 
 
+def test_a_users_file_is_put_in_the_order_of_its_time_column(tmp_path):
+    days = np.random.default_rng(0).permutation(1020)
+    dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")
+    sales = np.random.default_rng(1).normal(size=1020) + 50 * (days >= 200)
+    frame = pd.DataFrame({"day": dates, "shop": days % 3, "sales": sales})
+    frame.to_csv(tmp_path / "sales.csv", index=False)
+    fields = {"dataset": str(tmp_path / "sales.csv"), "target": "sales", "time": "day"}
+    fields |= {"method": "ridge:RIDGE", "baselines": "", "drop": "day"}
+    results = shift.run(apply_overrides(get_config(), fields), tmp_path / "run")
+    first, *later = results["tables"][0]["rows"]
+    assert first["dates"] == "2020-05-20 to 2020-06-08"
+    assert first["picp"]["mean"] > 0.8
+    assert [row["picp"]["mean"] for row in later] == [0] * 4
+    tested = pd.read_csv(tmp_path / "run/predictions.csv")
+    np.testing.assert_allclose(tested.target, sales[tested.row])
+
+
 def test_full_repeats_more(tmp_path, monkeypatch):
     monkeypatch.setattr(flights, "load", mock.Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
@@ -99,7 +116,7 @@ def test_full_repeats_more(tmp_path, monkeypatch):
         ({"drop": "Mnoth"}, "Unknown feature"),
         ({"drop": ",".join(flights.FEATURES)}, "every feature"),
         ({"baselines": "qdd"}, "Did you mean 'qd'"),
-        ({"loss.lambda": "3"}, "Unknown loss setting"),
+        ({"loss.lambda": "3"}, "no use for loss.lambda"),
         ({"num_splits": "0"}, "num_splits"),
         ({"alpha": "5"}, "alpha"),
         ({"dataset": "trains"}, "Unknown dataset"),

@@ -8,7 +8,7 @@ import pytest
 
 from piven_jax.data.synthetic import draw
 from piven_jax.errors import UserError
-from piven_jax.experiments import jobs, sweep, synthetic
+from piven_jax.experiments import datasets, sweep, synthetic
 from piven_jax.launch.overrides import apply_overrides, load_config
 from piven_jax.neural.methods import METHODS
 
@@ -88,7 +88,8 @@ def test_more_values_trace_the_loss_no_more_often(tmp_path, monkeypatch):
 
     piven = METHODS["piven"]
     monkeypatch.setitem(METHODS, "piven", dataclasses.replace(piven, loss=counted))
-    monkeypatch.setattr(sweep, "_draw", lambda *_: [])
+    monkeypatch.setattr(sweep, "draw_fits", lambda *_: "")
+    monkeypatch.setattr(sweep.comparison_plots, "scores_over_sweep", lambda *_: None)
     results = sweep.run(config("sweep:lambda", **SMALL, values="1,3,15,100,1000"), tmp_path)
     assert 0 < len(traces) <= 2  # The step, and the history's last batch.
     assert results["setting"] == "coverage_weight"
@@ -122,9 +123,9 @@ def test_a_diverged_sweep_does_not_block_the_corrected_one(tmp_path):
         ("sweep:beta", "sine", 10, 50),
     ],
 )
-def test_full_is_the_papers_size(tmp_path, name, dataset, usual, full):
-    plans = [jobs.plan(config(name, full=flag), dataset, tmp_path) for flag in (False, True)]
-    assert [plan[0].settings["num_splits"] for plan in plans] == [usual, full]
+def test_full_is_the_papers_size(name, dataset, usual, full):
+    configs = [config(name, full=flag).to_dict() for flag in (False, True)]
+    assert [datasets.num_splits(fields, dataset) for fields in configs] == [usual, full]
 
 
 @pytest.mark.parametrize(
@@ -139,8 +140,7 @@ def test_full_is_the_papers_size(tmp_path, name, dataset, usual, full):
         ("sweep:alpha", {"setting": "beta"}, "The baseline qd has no beta"),
         ("sweep:alpha", {"datasets": "yatch"}, "Did you mean 'yacht'"),
         ("sweep:alpha", {"datasets": ""}, "datasets is empty"),
-        ("sweep:alpha", {"method": "quantile_forest"}, "Only neural methods"),
-        ("sweep:alpha", {"values": "nan"}, "alpha must be a number that is finite"),
+        ("sweep:alpha", {"values": "nan"}, "alpha must lie"),
         ("sweep:beta", {"loss__beta": 0.2}, "beta is swept"),
         ("sweep:beta", {"values": "nan"}, "beta must be a number from 0.0 to 1.0"),
         ("sweep:beta", {"setting": "softnes"}, "Did you mean 'softness'"),

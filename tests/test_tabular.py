@@ -9,9 +9,10 @@ import pytest
 from sklearn.datasets import load_diabetes
 
 from piven_jax.errors import UserError
-from piven_jax.experiments import tabular
-from piven_jax.experiments.settings import resolve_neural
+from piven_jax.experiments import runner, tabular
 from piven_jax.launch.overrides import apply_overrides, load_config, split_overrides
+from piven_jax.learners.registry import get_learner, resolve_config
+from piven_jax.model import fitting
 
 
 def config(name="uci:diabetes", **fields):
@@ -71,6 +72,79 @@ def test_several_methods_keep_what_they_have_finished(tmp_path):
     assert results[2]["summary"]["picp"]["mean"] > 0.85
 
 
+def test_more_splits_extend_a_finished_run_and_train_only_the_new_ones(tmp_path, monkeypatch):
+    tabular.run(small(), tmp_path)
+    before = {name: (tmp_path / name).read_text() for name in ("predictions.csv", "history.csv")}
+    fitted, fit_all = [], fitting.fit_all
+
+    def interrupted_once(prepared, **how):
+        fitted.append([it.split for it in prepared])
+        if len(fitted) == 1:
+            raise KeyboardInterrupt
+        return fit_all(prepared, **how)
+
+    monkeypatch.setattr(fitting, "fit_all", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        tabular.run(small(num_splits=4), tmp_path)
+    assert len(tabular.run(small(), tmp_path)[0]["splits"]) == 2
+    [results] = tabular.run(small(num_splits=4), tmp_path)
+    assert fitted == [[2, 3], [2, 3]]
+    assert all((tmp_path / name).read_text().startswith(text) for name, text in before.items())
+    rows = pd.read_csv(tmp_path / "predictions.csv")
+    errors = (rows.point - rows.target).abs().groupby(rows.split).mean()
+    assert [split["mae"] for split in results["splits"]] == pytest.approx(list(errors))
+    assert results["summary"]["mae"]["stderr"] == pytest.approx(errors.sem())
+    with pytest.raises(UserError, match="num_splits is 4, not 2"):
+        tabular.run(small(), tmp_path)
+
+
+def test_splits_that_do_not_fit_in_memory_together_take_turns(tmp_path, monkeypatch):
+    sizes, fit_all = [], fitting.fit_all
+    monkeypatch.setattr(fitting, "fit_all", lambda p, **k: sizes.append(len(p)) or fit_all(p, **k))
+    monkeypatch.setattr(runner, "_MOST_CELLS", 2 * 398 * 11)
+    [results] = tabular.run(small(num_splits=4), tmp_path)
+    assert sizes == [2, 2]
+    assert len({split["rmse"] for split in results["splits"]}) == 4
+    assert not (tmp_path / "checkpoints").exists()
+
+
+def test_calibration_brings_a_poor_method_to_its_level(tmp_path):
+    poor = {"method": "forest_trees", "num_splits": 8, "forest__min_samples_leaf": 9}
+    coverages = {}
+    for how in ("none", "split"):
+        [results] = tabular.run(
+            config(**poor, forest__num_trees=100, calibration=how), tmp_path / how
+        )
+        coverages[how] = results["summary"]["picp"]["mean"]
+    assert coverages["none"] < 0.85
+    assert coverages["split"] == pytest.approx(0.95, abs=0.035)
+
+
+@pytest.fixture
+def flats(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"town": rng.choice(list("abc"), 300), "area": rng.uniform(20, 90, 300)})
+    frame["price"] = frame.area + 100 * (frame.town == "b") + rng.normal(size=300)
+    frame.loc[3, "price"] = np.nan
+    frame.to_csv(tmp_path / "flats.csv", index=False, sep=";", decimal=",")
+    return frame
+
+
+def test_a_users_file_runs_beside_a_packaged_table_and_an_edit_is_noticed(flats, tmp_path):
+    path, workdir = tmp_path / "flats.csv", tmp_path / "run"
+    fields = {"dataset": f"{path},diabetes", "target": "price", "method": "ridge:RIDGE"}
+    own, packaged = tabular.run(config(**fields, num_splits=3), workdir)
+    assert (own["dataset"], packaged["dataset"]) == ("flats.csv", "diabetes")
+    assert own["summary"]["rmse"]["mean"] == pytest.approx(1, abs=0.3)
+    rows = pd.read_csv(workdir / "flats.csv/ridge.RIDGE/predictions.csv")
+    np.testing.assert_allclose(rows.target, flats.price[rows.row])
+    [blind] = tabular.run(config(**fields | {"dataset": path}, drop="town"), tmp_path / "blind")
+    assert blind["summary"]["rmse"]["mean"] > 30
+    flats[:-1].to_csv(path, index=False)
+    with pytest.raises(UserError, match="different run: its fingerprint"):
+        tabular.run(config(**fields, num_splits=3), workdir)
+
+
 def test_full_adds_the_tenth_table_and_checks_it_first(tmp_path):
     with pytest.raises(UserError, match="MSD has one split"):
         tabular.run(small(name="uci:all", full=True), tmp_path)
@@ -78,12 +152,14 @@ def test_full_adds_the_tenth_table_and_checks_it_first(tmp_path):
 
 
 def test_a_method_and_a_dataset_bring_their_own_settings():
-    recipe = resolve_neural(config("uci:yacht", method="qd_plus"), "yacht").recipe
-    assert (recipe.epochs, recipe.hidden, recipe.init_std) == (980, (50, 50), None)
-    changed = config("uci:yacht", dataset="protein", epochs=7)
-    neural = resolve_neural(changed, changed.dataset)
-    assert (neural.recipe.epochs, neural.recipe.hidden) == (7, (100,))
-    assert neural.settings["coverage_weight"] == 40
+    def settings(config):
+        (spec,) = resolve_config(config.to_dict(), dataset=config.dataset)
+        return get_learner(spec.method).settings(spec)
+
+    own = settings(config("uci:yacht", method="qd_plus"))
+    assert (own["epochs"], own["hidden"], own["init_std"]) == (980, (50, 50), None)
+    own = settings(config("uci:yacht", dataset="protein", epochs=7))
+    assert (own["epochs"], own["hidden"], own["loss"]["coverage_weight"]) == (7, (100,), 40)
 
 
 def test_overrides_are_read_as_people_type_them():
@@ -122,6 +198,10 @@ def test_a_mistake_in_a_config_file_is_named(tmp_path, change, variant, message)
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
+        ({"dataset": "absent.csv", "target": "y"}, "There is no file absent.csv"),
+        ({"dataset": __file__}, "Name the column of test_tabular.py"),
+        ({"target": "y"}, "target is for a file"),
+        ({"calibration": "conformal"}, "Unknown calibration"),
         ({"name": "uci:concret"}, "Did you mean 'concrete'"),
         ({"name": "sweep:alpha"}, "takes uci:NAME"),
         ({"name": "missing.py"}, "no config file"),

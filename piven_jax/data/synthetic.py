@@ -1,10 +1,10 @@
 """The paper's one-feature problems, whose true mean is known (PIVEN, section 5.4)."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy  # Its `stats` take half a second to import, which it does on first use.
 
 from piven_jax.errors import UserError, check_at_least, unknown
 
@@ -13,12 +13,12 @@ SKEWNESS = 100
 FEATURE_RANGE = (-2.0, 2.0)
 
 # The target's distribution at each value of the feature.
-PROBLEMS: dict[str, Callable[[np.ndarray], stats.distributions.rv_frozen]] = {
+PROBLEMS: dict[str, Callable[[np.ndarray], Any]] = {
     # The paper gives no scale for this noise; a half leaves the sine plain to see.
-    "sine": lambda x: stats.skewnorm(SKEWNESS, loc=1.5 * np.sin(x), scale=0.5),
-    "skew_normal": lambda x: stats.skewnorm(SKEWNESS, loc=np.zeros_like(x)),
+    "sine": lambda x: scipy.stats.skewnorm(SKEWNESS, loc=1.5 * np.sin(x), scale=0.5),
+    "skew_normal": lambda x: scipy.stats.skewnorm(SKEWNESS, loc=np.zeros_like(x)),
     # The authors' demonstration. Its noise is symmetric, so the middle is the best point.
-    "sine_gaussian": lambda x: stats.norm(1.5 * np.sin(np.pi * x) / 5, x**2 / 5),
+    "sine_gaussian": lambda x: scipy.stats.norm(1.5 * np.sin(np.pi * x) / 5, x**2 / 5),
 }
 
 

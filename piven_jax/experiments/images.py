@@ -19,15 +19,8 @@ from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.schema import Encoded
 from piven_jax.data.tables.table import Table, as_table
 from piven_jax.errors import UserError, check_at_least
-from piven_jax.experiments.scoring import score_split, summarise
-from piven_jax.experiments.workdir import (
-    check_fits,
-    claim,
-    read_results,
-    write_history,
-    write_predictions,
-    write_results,
-)
+from piven_jax.experiments.results import Outcome, assemble, describe, write_outcomes
+from piven_jax.experiments.workdir import check_fits, claim, read_results, write_results
 from piven_jax.intervals import Interval
 from piven_jax.learners.contract import Spec, merged
 from piven_jax.learners.images import ImageEnsembles, ImageNetworks
@@ -155,7 +148,7 @@ def run(
                 read_results(folder) if done else _run_one(benchmark, prepared, settings, resume)
             )
         if distributed.is_writer():
-            say(_describe(results, folder, done))
+            say(describe(results, folder, done))
         every_result.append(results)
     return every_result
 
@@ -184,10 +177,10 @@ def _run_one(
 ) -> dict[str, Any]:
     """Trains the rest of each split, which may be nothing, and tests each member's best state."""
     started, folder, (images, _, splits) = time.perf_counter(), resume.folder.parent, benchmark
-    units = {"alpha": settings["alpha"], "target_std": float(images.targets.std())}
+    target_std = float(images.targets.std())
 
     def rescaled(figures: Mapping[str, Any]) -> dict[str, Any]:
-        return {k: v / units["target_std"] if "mpiw" in k else v for k, v in figures.items()}
+        return {k: v / target_std if "mpiw" in k else v for k, v in figures.items()}
 
     @contextlib.contextmanager
     def logs(name: str) -> Iterator[Callable[[int, Mapping[str, Any]], None]]:
@@ -198,42 +191,28 @@ def _run_one(
     built = fitting.fit_all(prepared, progress=True, resume=resume, **how)
     has_bounds = _learner(prepared[0].plan.spec).has_bounds or settings["calibration"] != "none"
 
-    def scores(part: str) -> tuple[list[Interval], list[dict[str, float]]]:
-        rows = [getattr(split, part) for split in splits]
-        each = [benchmark.interval(own.model, at) for own, at in zip(built, rows, strict=True)]
-        return each, [
-            score_split(interval, images.targets[at], **units, has_bounds=has_bounds)
-            for interval, at in zip(each, rows, strict=True)
-        ]
+    def outcome(own: Built, split: Split, part: str) -> Outcome:
+        at, history = getattr(split, part), rescaled(own.fitted.history)
+        extras = {
+            "images": {name: len(positions) for name, positions in split._asdict().items()},
+            "best_epochs": cast(ImageEnsembles, own.model.predictor).best_epochs,
+        }
+        tested = images.rows[at], images.targets[at], benchmark.interval(own.model, at)
+        return Outcome(*tested, has_bounds, history, own.fitted.diverged, extras)
 
-    intervals, tested = scores("test")
-    results = {
-        **{name: settings[name] for name in ("dataset", "method", "num_members", "aggregation")},
-        **units,
+    tested, validated = (
+        [outcome(*pair, part) for pair in zip(built, splits, strict=True)]
+        for part in ("test", "validation")
+    )
+    results = assemble(settings, tested, target_std) | {
         "unit": images.unit,
-        "summary": summarise(tested),
-        "validation": summarise(scores("validation")[1]),
+        "validation": assemble(settings, validated, target_std)["summary"],
         "paper": paper_image_row(settings["dataset"], settings["method"], alpha=settings["alpha"]),
-        "splits": [
-            {
-                "split": number,
-                **tested[number],
-                "images": {part: len(positions) for part, positions in split._asdict().items()},
-                "best_epochs": cast(ImageEnsembles, built[number].model.predictor).best_epochs,
-            }
-            for number, split in enumerate(splits)
-        ],
-        "diverged": [
-            {"split": number, "member": member}
-            for number, own in enumerate(built)
-            for member in own.fitted.diverged
-        ],
         "skipped": images.skipped,
     }
     if not distributed.is_writer():
         return results
-    write_history(folder, [rescaled(own.fitted.history) for own in built])
-    results["plots"] = _write_files(folder, benchmark, built[0], intervals, results, has_bounds)
+    results["plots"] = _write_files(folder, benchmark, built[0], tested, results)
     return write_results(folder, "images", results | {"seconds": time.perf_counter() - started})
 
 
@@ -241,16 +220,12 @@ def _write_files(
     folder: Path,
     benchmark: ImageBenchmark,
     first: Built,
-    intervals: Sequence[Interval],
+    outcomes: Sequence[Outcome],
     results: Mapping[str, Any],
-    has_bounds: bool,
 ) -> list[str]:
     """All but `results.json`. Returns the names of the plots."""
     images, tests = benchmark.images, [split.test for split in benchmark.splits]
-    by_row = np.zeros(images.rows.max() + 1)
-    for test in tests:  # An owners' test set has a label file, and so row numbers, of its own.
-        by_row[images.rows[test]] = images.targets[test]
-    write_predictions(folder, [images.rows[test] for test in tests], by_row, intervals)
+    write_outcomes(folder, outcomes)
     saving.save_model(first.model, folder / image_workdirs.MODEL_FOLDER, overwrite=True)
     (folder / image_workdirs.OLD_FILE).unlink(missing_ok=True)
 
@@ -260,38 +235,9 @@ def _write_files(
     drawn = image_plots.draw_run(folder, results["method"])
     plots.sorted_intervals(
         folder / "intervals.png",
-        intervals[0],
-        images.targets[tests[0]],
+        outcomes[0].interval,
+        outcomes[0].targets,
         title=f"{results['method']} on {results['dataset']}: first split",
-        has_bounds=has_bounds,
+        has_bounds=outcomes[0].has_bounds,
     )
     return [*drawn, "intervals.png"]
-
-
-def _describe(results: Mapping[str, Any], folder: Path, from_before: bool) -> str:
-    summary, paper, count = results["summary"], results["paper"] or {}, len(results["splits"])
-    unit = f" ({results['unit']})" if results["unit"] else ""
-    tested = sum(split["images"]["test"] for split in results["splits"])
-    level = 100 * (1 - results["alpha"])
-    lines = [
-        f"{results['method']} on {results['dataset']}, {level:g}% intervals, "
-        f"{tested:,} test images: "
-        + (f"mean ± standard error over {count} splits" if count > 1 else "one split")
-    ]
-    rows = [
-        ("PICP", "picp", 1, paper),
-        ("MPIW (std)", "mpiw", 1, paper),
-        (f"mean width{unit}", "mpiw", results["target_std"], {}),
-        (f"MAE{unit}", "mae", 1, paper),
-    ]
-    for label, name, scale, theirs in rows:
-        if name in summary:
-            figures = (summary[name]["mean"], summary[name]["stderr"])
-            ours = " ± ".join(f"{scale * value:.3f}" for value in figures if value is not None)
-            beside = f"paper {theirs[name][0]:.2f}" if name in theirs else ""
-            lines.append(f"  {label:<22}{ours:<20}{beside}".rstrip())
-    if results["diverged"]:
-        named = "; ".join("split {split} member {member}".format(**d) for d in results["diverged"])
-        lines.append(f"  Diverged and left out: {named}.")
-    lines.append(f"  {'Already finished in' if from_before else 'Written to'} {folder}")
-    return "\n".join(lines)

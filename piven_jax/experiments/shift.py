@@ -1,6 +1,5 @@
-"""`piven shift`: train on the earliest flights, and test on windows ever further from them."""
+"""`piven shift`: train on the earliest rows, and test on windows ever further from them."""
 
-import time
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,49 +9,50 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from piven_jax.data import flights
-from piven_jax.data.uci import Dataset
+from piven_jax.data.tables.options import ReadOptions
 from piven_jax.errors import UserError, check_at_least, unknown
-from piven_jax.experiments.comparison import describe, diverged_members, write_histories
-from piven_jax.experiments.scoring import score_split, summarise
-from piven_jax.experiments.settings import given
-from piven_jax.experiments.split_runners import Runner, make_runner
-from piven_jax.experiments.workdir import claim, read_results, write_predictions, write_results
+from piven_jax.experiments import runner, studies
+from piven_jax.experiments.datasets import Benchmark, NamedData
+from piven_jax.experiments.results import assemble, compared
+from piven_jax.learners.registry import resolve_config
+from piven_jax.model.fitting import Plan
+from piven_jax.model.roles import Roles
 from piven_jax.reports.shift_plots import intervals_by_window, scores_by_window
 
 MOST_REPEATS = 100
 MOST_WINDOWS = 50
 _FEWEST_TRAINING_ROWS = 20
 _VALIDATION_SHARE = 0.1
+_SIZES = ("train_rows", "window_rows", "window_starts")
 _SHOWN = ("picp", "mpiw", "interval_score", "rmse")
-_UNITS = "MPIW and the interval score are in standard deviations of the delay, RMSE in minutes."
+_UNITS = "MPIW and the interval score are in standard deviations of the target, RMSE in its units."
 
 
-def run(config: ConfigDict, workdir: Path | str) -> dict[str, Any]:
+def run(
+    config: ConfigDict, workdir: Path | str, options: ReadOptions | None = None
+) -> dict[str, Any]:
     """Runs the experiment unless `workdir` holds it, prints the scores, and returns the results."""
-    workdir = Path(workdir)
-    if config.dataset not in flights.DATASETS:
-        raise unknown("dataset", config.dataset, flights.DATASETS)
-    names = list(dict.fromkeys(map(str, [config.method, *config.baselines])))
-    runners = {
-        name: make_runner(config, config.dataset, name, strict=len(names) == 1) for name in names
-    }
-    for setting in given(config.loss):
-        if all(setting not in runner.settings.get("loss", ()) for runner in runners.values()):
-            raise unknown("loss setting", setting, _loss_settings(runners))
-    fields = ("dataset", "method", "alpha", "seed", "train_rows", "window_rows", "window_starts")
-    size = config.sizes["full" if config.full else "default"]
+    return studies.on_each_dataset(_study, config.to_dict(), workdir, options)
+
+
+def _study(fields: dict[str, Any], data: NamedData, workdir: Path) -> dict[str, Any]:
+    specs = resolve_config(fields, studies.methods_of(fields), data.name)
+    plans = {spec.method: runner.plan_for(fields, spec) for spec in specs}
+    methods = {name: runner.recorded(fields, plan) for name, plan in plans.items()}
+    size = fields["sizes"]["full" if fields["full"] else "default"]
+    named = ("method", "alpha", "seed", "calibration", *_SIZES, "drop", "validate", "time")
     settings = {
-        **{name: config[name] for name in (*fields, "drop", "validate")},
-        "baselines": names[1:],
-        "num_splits": size.num_splits if config.num_splits is None else config.num_splits,
-        "num_members": runners[config.method].settings["num_members"],
-        "methods": {name: runner.settings for name, runner in runners.items()},
+        **data.settings,
+        **{name: fields[name] for name in named},
+        "baselines": list(plans)[1:],
+        "num_splits": size["num_splits"] if fields["num_splits"] is None else fields["num_splits"],
+        "num_members": methods[fields["method"]]["num_members"],
+        "methods": methods,
     }
     _check(settings)
-    with claim(workdir, "shift", settings) as finished:
-        results = read_results(workdir) if finished else _run(workdir, settings, runners)
-    print(describe(results, workdir, finished))
-    return results
+    return studies.run_once(
+        "shift", workdir, settings, lambda: _run(workdir, settings, data, plans), ["num_splits"]
+    )
 
 
 def place_windows(
@@ -66,15 +66,11 @@ def place_windows(
 
     if scaled(train_rows) < _FEWEST_TRAINING_ROWS or scaled(window_rows) < 1:
         raise UserError(
-            f"{num_rows:,} flights leave {scaled(train_rows)} to train on and "
+            f"{num_rows:,} rows leave {scaled(train_rows)} to train on and "
             f"{scaled(window_rows)} in a window. Raise train_rows and window_rows."
         )
     windows = [scaled(start) + np.arange(scaled(window_rows)) for start in window_starts]
     return np.arange(scaled(train_rows)), windows
-
-
-def _loss_settings(runners: Mapping[str, Runner]) -> list[str]:
-    return sorted({name for runner in runners.values() for name in runner.settings.get("loss", ())})
 
 
 def _check(settings: Mapping[str, Any]) -> None:
@@ -92,21 +88,15 @@ def _check(settings: Mapping[str, Any]) -> None:
         )
     if (np.diff(starts) < settings["window_rows"]).any():
         raise UserError(f"window_starts must rise by at least window_rows each time, not {starts}.")
-    for name in settings["drop"]:
+    for name in settings["drop"] if settings["dataset"] in flights.DATASETS else ():
         if name not in flights.FEATURES:
             raise unknown("feature", name, flights.FEATURES)
     if set(settings["drop"]) == set(flights.FEATURES):
         raise UserError("drop names every feature. Leave at least one.")
 
 
-def _dates(features: np.ndarray, rows: np.ndarray) -> str:
-    first, last = (f"{month:02.0f}-{day:02.0f}" for month, day in features[rows[[0, -1]], :2])
-    return f"{first} to {last}"
-
-
 def _choose_rows(num_rows: int, settings: Mapping[str, Any]) -> tuple[np.ndarray, list[np.ndarray]]:
-    sizes = (settings[name] for name in ("train_rows", "window_rows", "window_starts"))
-    train, windows = place_windows(num_rows, *sizes)
+    train, windows = place_windows(num_rows, *(settings[name] for name in _SIZES))
     if settings["dataset"] == "flights2008" and len(train) < settings["train_rows"]:
         warnings.warn(
             f"2008.csv has only {num_rows:,} usable flights, so the training rows and the windows "
@@ -118,56 +108,51 @@ def _choose_rows(num_rows: int, settings: Mapping[str, Any]) -> tuple[np.ndarray
     return train, windows
 
 
+def _period(data: Benchmark, settings: Mapping[str, Any], rows: np.ndarray) -> str:
+    ends = data.take(rows[[0, -1]])
+    if settings["time"]:
+        return " to ".join(ends.table.text(settings["time"]))
+    if settings["dataset"] in flights.DATASETS:
+        return " to ".join(f"{row[0]:02.0f}-{row[1]:02.0f}" for row in ends.table.frame.to_numpy())
+    return "rows {:,} to {:,}".format(*ends.rows)
+
+
 def _run(
-    workdir: Path, settings: Mapping[str, Any], runners: Mapping[str, Runner]
+    workdir: Path, settings: Mapping[str, Any], named: NamedData, plans: Mapping[str, Plan]
 ) -> dict[str, Any]:
-    started, main = time.perf_counter(), settings["method"]
-    features, targets = flights.load(settings["dataset"])
-    train, windows = _choose_rows(len(targets), settings)
-    test = np.concatenate(windows)
-    data = Dataset(features[:, ~np.isin(flights.FEATURES, settings["drop"])], targets)
+    whole = named.load()
+    if settings["time"]:
+        order = Roles(time=whole.table.require(settings["time"], "--config.time"))
+        whole = whole.take(np.argsort(order.units(whole.table, whole.rows)[0], kind="stable"))
+    train, windows = _choose_rows(len(whole.targets), settings)
+    data, test = (
+        runner.load(named._replace(load=lambda: whole), settings["drop"]),
+        np.hstack(windows),
+    )
     repeats = [(train, test)] * settings["num_splits"]
-    outcomes = {name: runner.run(data, repeats) for name, runner in runners.items()}
-    units = {"alpha": settings["alpha"], "target_std": float(targets.std())}
-
-    def scores(name: str, places: np.ndarray) -> list[dict[str, float]]:
-        truth, has_bounds = targets[test[places]], runners[name].has_bounds
-        parts = (outcome.interval.map(lambda a: a[places]) for outcome in outcomes[name])
-        return [score_split(part, truth, **units, has_bounds=has_bounds) for part in parts]
-
-    places = np.split(np.arange(len(test)), len(windows))
-    dates = [_dates(features, window) for window in windows]
-    by_window = [
-        {"first row": int(window[0]), "dates": date, "method": name}
-        | {key: value for key, value in summarise(scores(name, own)).items() if key in _SHOWN}
-        for window, date, own in zip(windows, dates, places, strict=True)
-        for name in runners
-    ]
-    overall = scores(main, np.arange(len(test)))
+    outcomes = {name: runner.run_splits(data, [plan], repeats)[0] for name, plan in plans.items()}
+    dates, by_window = [_period(whole, settings, window) for window in windows], []
+    for number, places in enumerate(np.split(np.arange(len(test)), len(windows))):
+        for name, own in outcomes.items():
+            summary = assemble(settings, [it.take(places) for it in own], data.target_std)[
+                "summary"
+            ]
+            row = {"first row": int(windows[number][0]), "dates": dates[number], "method": name}
+            by_window.append(row | {it: summary[it] for it in _SHOWN if it in summary})
     caption = (
-        f"{1 - units['alpha']:.0%} intervals from {len(train):,} flights "
-        f"({_dates(features, train)}), on windows of {len(windows[0]):,}."
+        f"{1 - settings['alpha']:.0%} intervals from {len(train):,} rows "
+        f"({_period(whole, settings, train)}), on windows of {len(windows[0]):,}."
     )
     if len(repeats) > 1:
         caption += f" Mean ± standard error over {len(repeats)} repeats."
     if settings["drop"]:
         caption += f" Without {', '.join(settings['drop'])}."
-    intervals = [outcome.interval for outcome in outcomes[main]]
-    write_predictions(workdir, [test] * len(repeats), targets, intervals)
-    write_histories(workdir, outcomes)
-    scores_by_window(workdir / "windows.png", by_window, alpha=units["alpha"], title=caption)
-    first_repeat = {name: splits[0].interval for name, splits in outcomes.items()}
-    intervals_by_window(workdir / "bounds.png", first_repeat, targets[test], dates)
-    results = {
-        **{name: settings[name] for name in ("dataset", "method", "num_members")},
-        **units,
+    scores_by_window(workdir / "windows.png", by_window, alpha=settings["alpha"], title=caption)
+    first_repeat = {name: own[0].interval for name, own in outcomes.items()}
+    intervals_by_window(workdir / "bounds.png", first_repeat, data.targets[test], dates, data.label)
+    return compared(workdir, settings, outcomes[settings["method"]], outcomes, data.target_std) | {
         "train_rows": len(train),
         "window_rows": len(windows[0]),
-        "splits": [{"split": split, **score} for split, score in enumerate(overall)],
-        "summary": summarise(overall),
         "tables": [{"title": "By window", "caption": f"{caption} {_UNITS}", "rows": by_window}],
-        "diverged": diverged_members(outcomes),
         "plots": ["windows.png", "bounds.png"],
-        "seconds": time.perf_counter() - started,
     }
-    return write_results(workdir, "shift", results)

@@ -1,72 +1,76 @@
-"""`piven sweep`: one number of the loss at several values, all trained by one program."""
+"""`piven sweep`: one setting at several values. A number of the loss takes one program for all."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from piven_jax.data import synthetic, uci
+from piven_jax.data import uci
+from piven_jax.data.synthetic import PROBLEMS
+from piven_jax.data.tables.options import ReadOptions
 from piven_jax.errors import UserError, unknown
-from piven_jax.experiments.comparison import last_line
-from piven_jax.experiments.jobs import (
-    Job,
-    claim_gathering,
-    draws_of,
-    gathered_settings,
-    listed,
-    plan,
-    run_together,
-)
-from piven_jax.experiments.settings import given
-from piven_jax.experiments.workdir import read_results, write_results
+from piven_jax.experiments import datasets, runner, studies
+from piven_jax.experiments.synthetic import draw_fits
+from piven_jax.files import flatten
+from piven_jax.learners.registry import get_learner, resolve_config
 from piven_jax.reports import comparison_plots
 from piven_jax.reports.paper import ALPHA
-from piven_jax.reports.runs import Run, grouped, in_table_order
+from piven_jax.reports.runs import Run, in_table_order
 from piven_jax.reports.sweeps import sweep_tables
 
 MOST_VALUES = 50
 SMALL_TABLES = ("boston", "concrete", "energy", "wine", "yacht")
 
 
-def run(config: ConfigDict, workdir: Path | str) -> dict[str, Any]:
+def run(
+    config: ConfigDict, workdir: Path | str, options: ReadOptions | None = None
+) -> dict[str, Any]:
     """Runs what `workdir` does not hold yet, prints the tables, and returns the results.
 
     Each run has the folder workdir/DATASET/METHOD/SETTING=VALUE, so the same command with more
-    datasets, baselines or values does only those.
+    datasets, baselines, values or splits does only those.
     """
-    workdir = Path(workdir)
+    fields, folder = config.to_dict(), Path(workdir)
     setting = "coverage_weight" if config.setting == "lambda" else config.setting
-    values, datasets = _values(config, setting), _datasets(config)
+    values, methods = _values(fields, setting), studies.methods_of(fields)
+    names = fields.pop("dataset") or config.datasets
+    if names is None:
+        names = [name for name in uci.DATASETS if name != "msd"] if config.full else SMALL_TABLES
+    chosen = datasets.choose(fields, names, options)
     # Everything is checked before anything runs.
-    programs = [
-        [_at_value(job, setting, value, config.method) for value in values]
-        for dataset in datasets
-        for job in plan(config, dataset, workdir / dataset)
-    ]
-    resolved = {"setting": setting, "values": values, "datasets": datasets}
-    settings = gathered_settings(config) | resolved
-    may_change = ("values", "datasets", "baselines")
-    with claim_gathering(workdir, "sweep", settings, may_change) as finished:
-        runs = []
-        for jobs in programs:
-            runs += run_together("sweep", jobs)
-            print(f"{runs[-1].label} on {runs[-1].dataset}: done", flush=True)
-        reference, runs = runs[0].label, in_table_order(runs)
-        if not finished:
-            plots = _draw(workdir, runs, setting)
-            results = {"runs": listed(runs, workdir), "plots": plots}
-            write_results(workdir, "sweep", {"method": config.method} | resolved | results)
-        for table in sweep_tables(runs, setting, reference).values():
-            print(f"\n{table.text()}")
-        print(f"\n{last_line(workdir, finished)}")
-        return read_results(workdir)
+    at_values = [_with_value(fields, methods, setting, value) for value in values]
+    programs = []
+    for data in chosen:
+        by_value = [resolve_config(own, methods, data.name) for own in at_values]
+        for method, specs in zip(methods, zip(*by_value, strict=True), strict=True):
+            parent, trials = Path(folder, *map(runner.folder_name, (data.name, method))), []
+            for value, spec in zip(values, specs, strict=True):
+                trials.append(runner.plan_trial(fields, data, spec, parent / f"{setting}={value}"))
+                trials[-1].settings.update(setting=setting, value=value)
+            programs.append((data, trials))
+    resolved = {"setting": setting, "values": values, "datasets": [data.name for data in chosen]}
+
+    def conclude(runs: list[Run]) -> dict[str, Any]:
+        runs, plots = in_table_order(runs), ["scores.png"]
+        comparison_plots.scores_over_sweep(folder / plots[0], runs, setting)
+        for data in (data for data in chosen if data.name in PROBLEMS):
+            own = [run for run in runs if run.dataset == data.name]
+            plots.append(draw_fits(folder / f"fits_{data.name}.png", own, data))
+        return resolved | {"plots": plots}
+
+    def texts(runs: list[Run]) -> list[str]:
+        tables = sweep_tables(in_table_order(runs), setting, runs[0].label)
+        return [table.text() for table in tables.values()]
+
+    return studies.gather("sweep", folder, fields | resolved, programs, conclude, texts)
 
 
-def _values(config: ConfigDict, setting: str) -> list[float]:
-    if setting in given(config.loss) or (setting == "alpha" and config.alpha != ALPHA):
+def _values(fields: Mapping[str, Any], setting: str) -> list[float]:
+    given = {**fields, **fields["forest"], **fields["loss"], **fields["options"]}
+    if given.get(setting) not in (None, {"alpha": ALPHA}.get(setting)):
         raise UserError(f"{setting} is swept, so it cannot be fixed too. Set --config.values.")
-    values = config["values"]
+    values = fields["values"]
     if not values or not all(isinstance(value, int | float) for value in values):
         raise UserError(f"values must be numbers, as in --config.values=0.1,0.2; not {values}.")
     if len(values) > MOST_VALUES:
@@ -74,35 +78,24 @@ def _values(config: ConfigDict, setting: str) -> list[float]:
     return sorted(set(map(float, values)))
 
 
-def _datasets(config: ConfigDict) -> list[str]:
-    if config.datasets is None:
-        return [name for name in uci.DATASETS if name != "msd"] if config.full else [*SMALL_TABLES]
-    if not config.datasets:
-        raise UserError("datasets is empty. Name some, as in --config.datasets=yacht,sine.")
-    return list(dict.fromkeys(map(str, config.datasets)))
-
-
-def _at_value(job: Job, setting: str, value: float, method: str) -> Job:
-    usual, name = job.neural.settings, job.settings["method"]
-    if setting not in usual and name == method:
-        raise unknown(f"setting to sweep for {name},", setting, usual)
-    if setting not in usual:
-        raise UserError(
-            f"The baseline {name} has no {setting} to sweep. Name others, or none: "
-            "--config.baselines="
-        )
-    numbers = job.neural.method.resolve(usual["alpha"], usual | {setting: value})
-    neural = job.neural._replace(settings=numbers)
-    swept = {"alpha": numbers["alpha"], "setting": setting, "value": value}
-    return Job(job.folder / f"{setting}={value}", job.settings | neural.to_json() | swept, neural)
-
-
-def _draw(workdir: Path, runs: Sequence[Run], setting: str) -> list[str]:
-    plots = ["scores.png"]
-    comparison_plots.scores_over_sweep(workdir / plots[0], runs, setting)
-    for dataset, own in grouped(runs, lambda run: run.dataset).items():
-        if dataset in synthetic.PROBLEMS:
-            plots.append(f"fits_{dataset}.png")
-            draws = draws_of(own[0].config)
-            comparison_plots.fitted_intervals(workdir / plots[-1], own, draws)
-    return plots
+def _with_value(
+    fields: dict[str, Any], methods: list[str], setting: str, value: float
+) -> dict[str, Any]:
+    """The config's fields with the swept setting, which every method must have, at one value."""
+    if setting == "alpha":
+        return fields | {"alpha": value}
+    for method in methods:
+        defaults = flatten(get_learner(method).defaults())
+        known = {name.removeprefix("loss."): name for name in defaults}
+        if setting not in known and method == methods[0]:
+            raise unknown(f"setting to sweep for {method},", setting, ["alpha", *known])
+        if setting not in known:
+            raise UserError(
+                f"The baseline {method} has no {setting} to sweep. Name others, or none: "
+                "--config.baselines="
+            )
+    option = known[setting]
+    is_count = value.is_integer() and not isinstance(defaults[option], float)
+    number = int(value) if is_count else value
+    as_given = (number,) if isinstance(defaults[option], tuple) else number
+    return fields | {"options": fields["options"] | {option: as_given}}

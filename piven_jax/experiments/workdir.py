@@ -4,22 +4,23 @@ import contextlib
 import importlib.metadata
 import json
 import platform
+import shutil
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
 
 from piven_jax.errors import UserError
-from piven_jax.files import flatten, read_json, to_json, write_columns, write_json
-from piven_jax.intervals import Interval
+from piven_jax.files import flatten, read_json, to_json, write_json
 from piven_jax.neural import distributed
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("piven-jax", "jax", "jaxlib", "flax", "optax", "numpy", "scikit-learn")
 _LOCK = ".lock"
+# Settings that are off unless they are recorded.
+_OFF_IF_ABSENT = ("calibration", "drop", "options.")
 
 
 def _read_versioned(path: Path) -> dict[str, Any]:
@@ -50,6 +51,9 @@ def check_fits(workdir: Path, settings: Mapping[str, Any], may_change: Collectio
         return False
     stored, wanted = flatten(read_config(workdir)), flatten(to_json(settings))
     # A setting that a later release adds is absent from older folders, which must still open.
+    if stored.get("experiment") == "images":
+        stored.setdefault("calibration", "none")
+    stored = {it: None for it in wanted if wanted[it] and it.startswith(_OFF_IF_ABSENT)} | stored
     changed = [name for name in wanted if name in stored and stored[name] != wanted[name]]
     for name in changed:
         if name not in may_change:
@@ -98,46 +102,26 @@ def claim(
     with _locked(workdir):
         finished = check_fits(workdir, settings, may_change)
         if not finished:
-            versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
-            versions["python"] = platform.python_version()
-            stamped = {"format_version": FORMAT_VERSION, **settings, "versions": versions}
             (workdir / "results.json").unlink(missing_ok=True)
-            write_json(workdir / "config.json", stamped)
+            write_config(workdir, settings)
         try:
             yield bool(distributed.from_writer(finished))
         except (UserError, MemoryError):
             # A run that was refused before it made anything must not block the corrected one.
-            if {path.name for path in workdir.iterdir()} <= {"config.json", _LOCK}:
+            made = {path.name for path in workdir.rglob("*") if path.is_file()}
+            if made <= {"config.json", _LOCK}:
                 (workdir / "config.json").unlink()
+                for empty in [path for path in workdir.iterdir() if path.is_dir()]:
+                    shutil.rmtree(empty)
             raise
 
 
-def write_predictions(
-    workdir: Path, rows: Sequence[np.ndarray], targets: np.ndarray, intervals: Sequence[Interval]
-) -> None:
-    """Writes `predictions.csv` from each split's test rows and intervals, and all the targets."""
-    columns = {
-        "split": np.repeat(np.arange(len(rows)), [len(split) for split in rows]),
-        "row": np.concatenate(rows),
-        "target": targets[np.concatenate(rows)],
-    }
-    for name in ("lower", "point", "upper"):
-        columns[name] = np.concatenate([getattr(interval, name) for interval in intervals])
-    write_columns(workdir / "predictions.csv", columns)
-
-
-def write_history(workdir: Path, histories: Sequence[Mapping[str, np.ndarray]]) -> None:
-    """Writes `history.csv` from each split's {name: value by epoch}, which may be empty."""
-    names = list(histories[0])
-    epochs = len(histories[0][names[0]]) if names else 0
-    columns: dict[str, np.ndarray] = {
-        "split": np.repeat(np.arange(len(histories)), epochs),
-        "epoch": np.tile(np.arange(1, epochs + 1), len(histories)),
-    }
-    for name in names:
-        values = np.concatenate([history[name] for history in histories])
-        columns[name] = values.astype(np.float64).round(6)
-    write_columns(workdir / "history.csv", columns)
+def write_config(workdir: Path, settings: Mapping[str, Any]) -> None:
+    """Writes `config.json`: the experiment, its settings and the libraries' versions."""
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    versions["python"] = platform.python_version()
+    stamped = {"format_version": FORMAT_VERSION, **settings, "versions": versions}
+    write_json(workdir / "config.json", stamped)
 
 
 def write_results(workdir: Path, experiment: str, results: Mapping[str, Any]) -> dict[str, Any]:

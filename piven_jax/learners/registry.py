@@ -11,7 +11,7 @@ from piven_jax.learners.contract import Learner, Options, Spec, merged
 # The module of each learner that is not a neural method. It has a function `make(name)`.
 _HOMES = {"auto": "auto.learner", "forest_trees": "forests", "quantile_forest": "forests"}
 # The fields of a config that are options, besides all that stands under "options" and "forest".
-_OPTION_FIELDS = (
+OPTION_FIELDS = (
     *("num_members", "epochs", "batch_size", "learning_rate", "decay", "hidden", "activation"),
     *("init_std", "bound_bias", "aggregation", "loss"),
 )
@@ -115,18 +115,20 @@ def resolve_config(
     def given(section: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in flatten(section).items() if value is not None}
 
-    options = {name: fields.get(name) for name in _OPTION_FIELDS} | fields.get("options", {})
+    options, optional = {name: fields.get(name) for name in OPTION_FIELDS}, fields.get("forest", {})
     inputs, tuned = "table", fields.get("tuned", {}).get(dataset)
     if "augmentation" in fields:  # A config for images has one dataset, and a few more options.
         inputs, tuned = "images", fields.get("tuned")
         options |= {name: fields[name] for name in _IMAGE_FIELDS}
         options["data"] = {name: fields["data"][name] for name in ("size", "views")}
+    elif len(methods or ()) > 1:  # One command line may serve any choice of methods to compare.
+        options, optional = {"loss": options.pop("loss")}, options | optional
     return resolve(
         methods or [fields["method"]],
-        given(options),
+        given(options | fields.get("options", {})),
         tuned=tuned,
         inputs=inputs,
-        optional=given(fields.get("forest", {})),
+        optional=given(optional),
         **given({name: fields.get(name) for name in ("alpha", "seed", "quality")}),
     )
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from piven_jax.data.synthetic import Draws
 from piven_jax.reports.cells import HEADINGS
 from piven_jax.reports.comparisons import pairs_with
 from piven_jax.reports.plots import BLUE, COLOURS, GREY, ORANGE, Destination, figure, legend
@@ -94,10 +93,17 @@ def scores_over_sweep(path: Path, runs: Sequence[Run], setting: str) -> None:
         legend(drawing)
 
 
-def fitted_intervals(path: Path, runs: Sequence[Run], draws: Draws) -> None:
+def fitted_intervals(
+    path: Path,
+    runs: Sequence[Run],
+    feature: np.ndarray,
+    targets: np.ndarray,
+    means: Any,
+    train: np.ndarray,
+) -> None:
     """Each run's first split over its training rows (Figures 2, 4 and 5)."""
     across = min(len(runs), _PANELS_ACROSS)
-    down, feature, (train, _) = -(-len(runs) // across), draws.features[:, 0], draws.splits[0]
+    down = -(-len(runs) // across)
     with figure(path, (min(11, 5.5 * across), 0.6 + 3.2 * down)) as drawing:
         panels = drawing.subplots(down, across, sharex=True, sharey=True, squeeze=False).ravel()
         for axes, run in zip(panels, runs, strict=False):
@@ -107,8 +113,8 @@ def fitted_intervals(path: Path, runs: Sequence[Run], draws: Draws) -> None:
             x, bounds = feature[rows], (tested["lower"], tested["upper"])
             axes.fill_between(x, *bounds, color=BLUE, alpha=0.16, lw=0, label="interval")
             axes.plot(x, tested["point"], color=BLUE, lw=1.8, label="point")
-            axes.plot(x, draws.means[rows], color=ORANGE, ls="--", lw=1.5, label="true mean")
-            axes.plot(feature[train], draws.targets[train], "k.", ms=3.5, label="training rows")
+            axes.plot(x, means[rows], color=ORANGE, ls="--", lw=1.5, label="true mean")
+            axes.plot(feature[train], targets[train], "k.", ms=3.5, label="training rows")
             axes.set_title(run.label + (", {} = {:g}".format(*run.swept) if run.swept else ""))
             axes.set(xlabel="x", ylabel="y")
             axes.label_outer()

@@ -15,13 +15,12 @@ from piven_jax.learners.trees.forests import Distribution
 from piven_jax.reports import plots
 from piven_jax.reports.plots import BLUE, GREY, ORANGE, RED, figure
 
-_TARGET = "critical temperature, K"
 _SAMPLE = 100
 
 
 def by_leaf_size(folder: Path, rows: Sequence[Mapping[str, Any]], alpha: float) -> str:
     """Cross-validated scores of each kind of forest, with the network as a level line."""
-    titles = plots.LABELS | {"quantile loss": "quantile loss of the bounds, K"}
+    titles = plots.LABELS | {"quantile loss": "quantile loss of the bounds"}
     sizes = sorted({row["leaf size"] for row in rows} - {None})
     with figure(path := folder / "leaf_sizes.png", (12, 3.6)) as drawing:
         plots.draw_score_lines(drawing, rows, "leaf size", titles, alpha)
@@ -32,14 +31,12 @@ def by_leaf_size(folder: Path, rows: Sequence[Mapping[str, Any]], alpha: float) 
     return path.name
 
 
-def target_histogram(folder: Path, targets: np.ndarray) -> str:
-    """How many materials have each critical temperature."""
+def target_histogram(folder: Path, targets: np.ndarray, label: str) -> str:
+    """How many rows have each value of the target."""
     with figure(path := folder / "target.png") as drawing:
         axes = drawing.subplots()
         axes.hist(targets, bins=40, edgecolor="white")
-        axes.set(
-            xlabel=_TARGET, ylabel="materials", title=f"The target, {len(targets):,} materials"
-        )
+        axes.set(xlabel=label, ylabel="rows", title=f"The target, {len(targets):,} rows")
     return path.name
 
 
@@ -53,14 +50,14 @@ def small_tree(
         FigureCanvasAgg(drawing)  # plot_tree measures its boxes, which takes a renderer.
         look = {"filled": True, "rounded": True, "precision": 1, "fontsize": 9}
         plot_tree(tree, feature_names=list(names), ax=axes, **look)
-        axes.set_title("A tree of two levels; value is the mean critical temperature, K")
+        axes.set_title("A tree of two levels; value is the mean target")
     return path.name
 
 
 def sample_intervals(
     folder: Path, intervals: Mapping[str, Interval], targets: np.ndarray, seed: int
 ) -> str:
-    """Each model's intervals for the same 100 random materials."""
+    """Each model's intervals for the same 100 random rows."""
     rows = np.random.default_rng(seed).permutation(len(targets))[:_SAMPLE]
     truth, height = targets[rows], -(-len(intervals) // 2)
     with figure(path := folder / "intervals.png", (11, 3.2 * height + 0.4)) as drawing:
@@ -75,8 +72,8 @@ def sample_intervals(
         reach = np.ptp(truth) or 1.0  # One model's wild bounds must not flatten every panel.
         panels[0].set_ylim(truth.min() - 0.15 * reach, truth.max() + 0.4 * reach)
         panels[0].legend(loc="upper left")
-        drawing.supxlabel("held-out materials, by target", fontsize=10)
-        drawing.supylabel(_TARGET, fontsize=10)
+        drawing.supxlabel("held-out rows, by target", fontsize=10)
+        drawing.supylabel("target", fontsize=10)
     return path.name
 
 
@@ -86,7 +83,7 @@ def row_distributions(
     rows: np.ndarray,
     targets: np.ndarray,
 ) -> str:
-    """A few materials' whole predicted distributions, a line of panels for each forest."""
+    """A few rows' whole predicted distributions, a line of panels for each forest."""
     values = [row.values for own in distributions.values() for row in own]
     edges = np.histogram_bin_edges(np.concatenate([targets, *values]), bins=40)
     with figure(
@@ -99,8 +96,8 @@ def row_distributions(
                 axes.hist(row.values, edges, weights=row.weights)
                 axes.axvline(target, color=RED, lw=1)
         for axes, number, target in zip(grid[0], rows, targets, strict=True):
-            axes.set_title(f"row {number}: {target:.3g} K")
-        drawing.supxlabel(f"{_TARGET}: predicted probability, and the target in red", fontsize=10)
+            axes.set_title(f"row {number}: {target:.3g}")
+        drawing.supxlabel("predicted probability, and the target in red", fontsize=10)
     return path.name
 
 
@@ -118,7 +115,7 @@ def width_against_error(
     with figure(path := folder / "width_error.png") as drawing:
         axes = drawing.subplots()
         axes.plot(interval.width, np.abs(interval.point - targets), ".", ms=3, alpha=0.5)
-        axes.set(xlabel="width of the interval, K", ylabel="absolute error of the point, K")
+        axes.set(xlabel="width of the interval", ylabel="absolute error of the point")
         axes.set_title(f"{name}: r = {correlation['r']:.2f}, {p_value}")
     return path.name
 
@@ -129,7 +126,7 @@ def declined(folder: Path, shares: np.ndarray, errors: Mapping[str, np.ndarray])
         axes = drawing.subplots()
         for name, curve in errors.items():
             axes.plot(100 * shares, curve, label=name)
-        axes.set(xlabel="widest intervals declined, %", ylabel="MAE of the rest, K", ylim=(0, None))
+        axes.set(xlabel="widest intervals declined, %", ylabel="MAE of the rest", ylim=(0, None))
         axes.set_title("Declining at random would leave each line level")
         axes.legend()
     return path.name
@@ -143,7 +140,7 @@ def outliers(
     rows: np.ndarray,
     name: str,
 ) -> str:
-    """The `chosen` materials' targets beside their intervals."""
+    """The `chosen` rows' targets beside their intervals."""
     places = np.arange(len(chosen))
     with figure(path := folder / "outliers.png") as drawing:
         axes = drawing.subplots()
@@ -152,7 +149,7 @@ def outliers(
         axes.plot(point, places, "o", color=BLUE, ms=4, label="point")
         axes.plot(targets[chosen], places, "x", color=RED, label="target")
         _label_downwards(axes, [f"row {row}" for row in rows[chosen]])
-        axes.set(xlabel=_TARGET, title=f"{name}: furthest outside their intervals")
+        axes.set(xlabel="target", title=f"{name}: furthest outside their intervals")
         plots.legend(drawing)
     return path.name
 
@@ -167,10 +164,10 @@ def regions(folder: Path, rows: Sequence[Mapping[str, Any]], name: str) -> str:
         errors.barh(places - 0.18, halved, 0.34, color=ORANGE, label="half the training rows")
         errors.barh(places + 0.18, [row["mae"] for row in rows], 0.34, color=BLUE, label="all")
         rules = [row["region"].replace(" and ", "\n") for row in rows]
-        counts = [f"{row['rows']:,} materials, mean {row['mean target']:.0f} K" for row in rows]
+        counts = [f"{row['rows']:,} rows, mean {row['mean target']:.3g}" for row in rows]
         _label_downwards(widths, ["\n".join(lines) for lines in zip(rules, counts, strict=True)])
-        widths.set_xlabel("mean width, K")
-        errors.set_xlabel("MAE, K")
+        widths.set_xlabel("mean width")
+        errors.set_xlabel("MAE")
         errors.legend(loc="lower right")
         drawing.suptitle(f"{name}: where intervals are widest, and what more data did", fontsize=11)
     return path.name

@@ -95,7 +95,11 @@ class Run:
         if self.experiment == "images":
             return paper.paper_image_row(self.dataset, self.method, alpha=self.alpha) or {}
         aggregation = self.config.get("aggregation")
-        if self.experiment != "tabular" or aggregation in _MARGINS:
+        if (
+            self.experiment != "tabular"
+            or aggregation in _MARGINS
+            or self.config.get("calibration")
+        ):
             return {}
         method = paper.QD_PLUS_REPORTED if aggregation == "snm" else self.method
         members = self.config.get("num_members", 0)
@@ -146,6 +150,8 @@ def _label(about: Mapping[str, Any]) -> str:
         label = QD_PLUS_MARGIN
     elif aggregation in _MARGINS:
         label += f" ({_MARGINS[aggregation]})"
+    if calibration := about.get("calibration"):
+        label += " (uncalibrated)" if calibration == "none" else f" ({calibration}-calibrated)"
     if about["experiment"] != "tabular" or members in (None, paper.NUM_MEMBERS):
         return label
     return DE_ONE if (label, members) == ("DE", 1) else f"{label}, M={members}"
@@ -180,15 +186,18 @@ def changed_settings(config: Mapping[str, Any], usual: Any, prefix: str = "") ->
             yield f"{prefix}{name}={json.dumps(value, ensure_ascii=False)}"
 
 
-def _own_images_apart(runs: Sequence[Run]) -> list[Run]:
-    """Every user's images are the dataset "folder". Each different set gets a workdir's name."""
-    sets = grouped(
-        (run for run in runs if (run.experiment, run.dataset) == ("images", "folder")),
-        lambda run: (run.config.get("fingerprint") or {}).get("of_images_and_labels"),
-    )
-    names = {run: f"folder ({own[0].folder})" for own in sets.values() for run in own}
-    if len(sets) < 2:
-        return list(runs)
+def _own_data_apart(runs: Sequence[Run]) -> list[Run]:
+    """Users' datasets can share a name. Each that differs from a namesake gets a workdir's."""
+
+    def contents(run: Run) -> tuple[Any, ...]:
+        digests = run.config.get("fingerprint") or {}
+        return digests.get("of_data", digests.get("of_images_and_labels")), run.config.get("target")
+
+    names = {}
+    own = (run for run in runs if run.dataset == "folder" or "reading" in run.config)
+    for namesakes in grouped(own, lambda run: run.dataset).values():
+        if len(sets := grouped(namesakes, contents).values()) > 1:
+            names |= {run: f"{run.dataset} ({same[0].folder})" for same in sets for run in same}
     return [dataclasses.replace(run, dataset=names.get(run, run.dataset)) for run in runs]
 
 
@@ -197,7 +206,7 @@ def told_apart(runs: Sequence[Run]) -> list[Run]:
     labelled = []
     # A workdir that only gathers runs has their method's name, but no scores and so no cell.
     places = grouped(
-        _own_images_apart(runs),
+        _own_data_apart(runs),
         lambda r: (r.experiment, r.dataset, r.alpha, r.swept, r.label, bool(r.summary)),
     )
     for first, *others in places.values():

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from piven_jax import conformal
 from piven_jax.data.tables.dense import Dense, fit_dense
 from piven_jax.errors import UserError, check_alpha, check_at_least, check_seed
 from piven_jax.intervals import Interval
@@ -21,10 +20,9 @@ from piven_jax.learners.auto.networks import fit_networks
 from piven_jax.learners.auto.targets import fit_target_scale, natural_limits, tame
 from piven_jax.learners.trees.bagging import for_trees
 from piven_jax.learners.trees.forests import fit_forest
-from piven_jax.order_statistics import check_enough_rows
 from piven_jax.progress import progress_bar
 
-__all__ = ["AutoModel", "calibrated_intervals", "fit_auto", "fit_parts", "num_folds"]
+__all__ = ["AutoModel", "fit_auto", "fit_parts", "num_folds"]
 
 FEWEST_ROWS = 4
 _LARGEST_VALUE = 1e100
@@ -151,12 +149,3 @@ def fit_auto(
         fitted = fit_parts(features, targets, **options, advance=bar.update)
         blend, out_of_fold = fitted.fit_blend(fitted.out_of_fold)
     return AutoModel(fitted.dense, fitted.parts, blend), out_of_fold
-
-
-def calibrated_intervals(
-    features: np.ndarray, targets: np.ndarray, queries: np.ndarray, *, alpha: float, **options: Any
-) -> Interval:
-    """Fits, calibrates on the out-of-fold intervals, and predicts the queries."""
-    check_enough_rows(len(targets), alpha)
-    model, out_of_fold = fit_auto(features, targets, alpha=alpha, **options)
-    return conformal.calibrate(out_of_fold, targets).apply(model.predict(queries), alpha)

@@ -1,0 +1,169 @@
+"""The tables that an experiment can name: the packaged ones, and a user's own files."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from piven_jax.data import flights, superconductivity, synthetic, uci
+from piven_jax.data.tables.options import ReadOptions
+from piven_jax.data.tables.table import Table, as_table
+from piven_jax.errors import UserError, unknown
+
+USUAL_SPLITS = 20
+MOST_SPLITS = 10_000
+TABLES = (uci.EMBEDDED, *uci.DATASETS, "superconductivity", *flights.DATASETS)
+# The positions of the training rows and of the test rows.
+SplitRows = tuple[np.ndarray, np.ndarray]
+
+
+class Benchmark(NamedTuple):
+    """A table that has been read.
+
+    Attributes:
+      rows: each row's number in the source, counted from 0.
+      split: from a split's number to its rows.
+      target: the target's column in a user's table. None for a packaged table, whose features are
+        learned exactly as they stand.
+      label: what a plot calls the target.
+      means: the target's true mean, where that is known.
+    """
+
+    table: Table
+    targets: np.ndarray
+    rows: np.ndarray
+    split: Callable[[int], SplitRows]
+    target: str | None = None
+    label: str = "target"
+    means: np.ndarray | None = None
+
+    @property
+    def target_std(self) -> float:
+        """The unit of widths. A synthetic table grows with the splits, and its test rows do not."""
+        return float(self.targets[slice(None) if self.means is None else self.split(0)[1]].std())
+
+    def take(self, rows: np.ndarray) -> "Benchmark":
+        """The rows at these positions. `split` no longer applies."""
+        table = self.table.take(rows)
+        return self._replace(table=table, targets=self.targets[rows], rows=self.rows[rows])
+
+    def without(self, columns: Sequence[str]) -> "Benchmark":
+        """The same rows, less these columns."""
+        names = [self.table.require(str(name), "--config.drop") for name in columns]
+        if self.target in names or not {*self.table.names} - {*names, self.target}:
+            raise UserError("drop names the target, or every feature. Leave those in.")
+        frame = self.table.frame.drop(columns=names)
+        return self._replace(table=dataclasses.replace(self.table, frame=frame))
+
+
+class NamedData(NamedTuple):
+    """A table that is not read until it is needed, with what `config.json` records of it."""
+
+    name: str
+    settings: dict[str, Any]
+    load: Callable[[], Benchmark]
+
+
+def choose(
+    fields: Mapping[str, Any],
+    names: str | Sequence[str],
+    options: ReadOptions | None = None,
+) -> list[NamedData]:
+    """The datasets that "a,b" or a list names. Synthetic ones need their sizes in `fields`."""
+    problems = synthetic.PROBLEMS if "test_rows" in fields else {}
+    if isinstance(names, str):
+        names = [names] if Path(names).expanduser().is_file() else names.split(",")
+    chosen = []
+    for name in dict.fromkeys(filter(None, (str(name).strip() for name in names))):
+        if name in problems:
+            chosen.append(_named_problem(name, fields))
+        elif name in TABLES:
+            load = functools.partial(_packaged, name, whole=fields["full"])
+            chosen.append(NamedData(name, {"dataset": name}, load))
+        elif (path := Path(name).expanduser()).suffix or path.is_file():
+            chosen.append(_named_file(path, fields.get("target"), options or ReadOptions()))
+        else:
+            raise unknown("dataset", name, [*problems, *TABLES, "a file such as mine.csv"])
+    if not chosen:
+        raise UserError("The list of datasets is empty. Name some, as in yacht,boston.")
+    if len({data.name for data in chosen}) < len(chosen):
+        raise UserError("Two of the datasets have the same file name. Rename one.")
+    if fields.get("target") and not any("target" in data.settings for data in chosen):
+        raise UserError("target is for a file of your own. Name it: --config.dataset=mine.csv")
+    return chosen
+
+
+def num_splits(fields: Mapping[str, Any], name: str) -> int:
+    """The config's number of splits, or else the protocol's, which a quick study cuts short."""
+    count = fields["num_splits"]
+    if count is None:
+        count = fields["tuned"].get(name, {}).get("num_splits", USUAL_SPLITS)
+        if "test_rows" in fields and not fields["full"]:
+            count = min(count, 10 if name in synthetic.PROBLEMS else 5)
+    if not 1 <= count <= MOST_SPLITS:
+        raise UserError(f"num_splits must be at least 1 and at most {MOST_SPLITS:,}, not {count}.")
+    if name == "msd" and count > 1:
+        raise UserError("MSD has one split, its owners'. Leave num_splits out.")
+    return count
+
+
+def _of_arrays(name: str, features: np.ndarray | pd.DataFrame, targets: np.ndarray) -> Benchmark:
+    split = functools.partial(uci.split_rows, name, len(targets))
+    table = as_table(pd.DataFrame(features, copy=False))
+    return Benchmark(table, targets, np.arange(len(targets)), split)
+
+
+def _packaged(name: str, *, whole: bool) -> Benchmark:
+    if name in flights.DATASETS:
+        features, targets = flights.load(name)
+        data = _of_arrays(name, pd.DataFrame(features, columns=flights.FEATURES), targets)
+        return data._replace(label="arrival delay, in minutes")
+    if name == "superconductivity":
+        features, names, targets, path = superconductivity.load(whole=whole)
+        data = _of_arrays(name, pd.DataFrame(features, columns=names), targets)
+        table = dataclasses.replace(data.table, source=path.name)
+        return data._replace(table=table, label="critical temperature, K")
+    return _of_arrays(name, *uci.load(name))
+
+
+def _named_problem(name: str, fields: Mapping[str, Any]) -> NamedData:
+    sizes = {"num_splits": num_splits(fields, name)}
+    sizes |= {size: fields[size] for size in ("train_rows", "test_rows")}
+    synthetic.check_sizes(**sizes)
+
+    def load() -> Benchmark:
+        features, targets, means, splits = synthetic.draw(name, seed=fields["seed"], **sizes)
+        return _of_arrays(name, features, targets)._replace(split=splits.__getitem__, means=means)
+
+    return NamedData(name, {"dataset": name, **sizes}, load)
+
+
+def _named_file(path: Path, target: str | None, options: ReadOptions) -> NamedData:
+    if not path.is_file():
+        raise UserError(f"There is no file {path}. Check --config.dataset.")
+    if not target:
+        raise UserError(f"Name the column of {path.name} to predict: --config.target=price")
+    with path.open("rb") as file:
+        fingerprint = {"of_data": hashlib.file_digest(file, "sha256").hexdigest()}
+    settings = {"dataset": path.name, "target": target, "fingerprint": fingerprint}
+    settings["reading"] = dataclasses.asdict(options)
+    return NamedData(path.name, settings, functools.partial(_read, path, target, options))
+
+
+def _read(path: Path, target: str, options: ReadOptions) -> Benchmark:
+    from piven_jax.data.tables.reading import read_table
+    from piven_jax.data.tables.schema import read_target
+
+    whole = read_table(path, options)
+    target = whole.require(target, "--config.target")
+    table, targets = read_target(whole, target, min_rows=20)
+    if np.ptp(targets) == 0:
+        raise UserError(f"Every {target} in {path.name} is {targets[0]:g}. Name another target.")
+    rows = np.flatnonzero(whole.frame.index.isin(table.frame.index))
+    split = functools.partial(uci.split_rows, "", len(targets))
+    return Benchmark(table, targets, rows, split, target, label=target)
