@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from piven_jax.data.tables import options as limits
-from piven_jax.data.tables import workbooks
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.reading import read_table
 from piven_jax.data.tables.table import as_table
+from piven_jax.data.tables.writing import write_table
 from piven_jax.errors import UserError
 
 ROWS = [
@@ -125,6 +125,32 @@ def test_options_settle_what_a_file_cannot_say(read):
     assert read("M,,1\nF,2,3\n", header=False).text("column_1").tolist() == ["M", "F"]
 
 
+@pytest.mark.parametrize(
+    "above", ["", '"Source","A survey",\n\n"Updated","2021-03-01",\n\n', "Base year,2015,index\n"]
+)
+def test_years_are_names(read, above):
+    rows = "".join(f'"Region {k}","R{k}","{k}.5","{k}","",\n' for k in range(9))
+    table = read(above + '"Region","Code","2001","2002","2003",\n' + rows)
+    assert table.names == ["Region", "Code", "2001", "2002", "2003"]
+    assert table.numbers("2002").tolist() == list(range(9))
+    with pytest.raises(UserError, match="looks like data"):
+        read("a,2001,2002\nb,1999,2004\n")
+
+
+def test_numbers_that_may_be_names_are_refused_with_the_line_that_reads_them(read):
+    text = "Source,A survey\n\nTown,10,20,30,40\n" + "Elm,1,2,3,4\n" * 3
+    with pytest.raises(UserError, match="--header_line=3 if"):
+        read(text)
+    assert read(text, header_line=3).names == ["Town", "10", "20", "30", "40"]
+
+
+def test_text_that_was_escaped_on_writing_is_read_as_it_was(tmp_path):
+    cells = ["=1+1", "@home", "-a", "'tis"]
+    write_table(tmp_path / "t.csv", pd.DataFrame({"g": cells, "y": 1}))
+    table = read_table(tmp_path / "t.csv")
+    assert list(table.labels("g", as_written=True)) == list(table.labels("g")) == cells
+
+
 def test_a_saved_index_and_a_lone_column_keep_their_headers(read):
     assert read(",a,b\nx,y,z\nu,v,w\n").names == ["column_1", "a", "b"]
     assert read("a,,c\nx,y,z\nu,v,w\n").names == ["a", "column_2", "c"]
@@ -190,6 +216,11 @@ def test_lines_are_counted_as_an_editor_does(read):
         (["$1,200.50", "-$3"], [1200.5, -3]),
         (["12 kg", "n/a", "3.5kg"], [12, np.nan, 3.5]),
         (["15%", "2.5 %"], [0.15, 0.025]),
+        (["$431,500", "$98,000"], [431500, 98000]),
+        (["431,500", "98,000", "950"], [431500, 98000, 950]),
+        (["1,200 sq. ft.", "850 Sq Ft", "0"], [1200, 850, 0]),
+        (["0", "75 bhp"], [0, 75]),
+        (["1 day", "2 days"], [1, 2]),
         (["1", "NA", "#DIV/0!", "", "None"], [1, *[np.nan] * 4]),
     ],
 )
@@ -320,23 +351,6 @@ def test_limits_stop_the_reading_early(read, monkeypatch, tmp_path):
 def test_an_empty_file_of_any_format_is_called_empty(tmp_path, suffix):
     (path := tmp_path / f"t.{suffix}").touch()
     with pytest.raises(UserError, match="is empty"):
-        read_table(path)
-
-
-def test_a_workbook_past_the_limits_is_refused_before_it_is_loaded(tmp_path, monkeypatch):
-    book, path = openpyxl.Workbook(), tmp_path / "t.xlsx"
-    for sheet in (book.active, book.create_sheet("R&D")):
-        for row in [["x", "y"], [1, 2], [3, 4]]:
-            sheet.append(row)
-        sheet["XFD1048576"].number_format = "0.00"  # Only formatted, which does no harm.
-    sheet["XFC1048576"] = "stray"  # Loading this sheet would take 500 GB.
-    book.save(path)
-    table = read_table(path)
-    assert list(table.numbers("y")) == [2, 4] and "--sheet picks another" in table.notes[0]
-    with pytest.raises(UserError, match=r"'R&D'.* 16,383 columns.* column XFC or row 1,048,576"):
-        read_table(path, ReadOptions(sheet="2"))
-    monkeypatch.setattr(workbooks, "MAX_UNPACKED_BYTES", 1000)
-    with pytest.raises(UserError, match=r"unpacks to .* Save the table as CSV"):
         read_table(path)
 
 

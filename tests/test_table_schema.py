@@ -155,6 +155,49 @@ def test_later_dates_get_one_note_and_only_distant_ones_a_flag(schema):
     assert "3 of 3 rows are later" in encoded.notes[0]
 
 
+@pytest.mark.parametrize("zone", ["UTC", "Europe/Zurich", "dateutil/Asia/Tokyo", "-03:30"])
+@pytest.mark.parametrize("as_text", [False, True])
+def test_the_same_instant_gives_the_same_features_in_any_zone(zone, as_text):
+    def rows(zone, as_text):
+        moments = pd.Series(instants.tz_convert(zone))
+        return pd.DataFrame({"at": moments.astype(str) if as_text else moments})
+
+    instants = pd.date_range("2024-03-01", periods=200, freq="7h", tz="UTC")
+    schema = fit_schema(rows(zone, as_text))
+    schema = Schema.from_json(json.loads(json.dumps(schema.to_json())))
+    features = schema.encode(rows(zone, as_text)).features
+    for other in (rows("America/Los_Angeles", False), rows("Australia/Adelaide", True)):
+        np.testing.assert_array_equal(schema.encode(other).features, features)
+    local = instants.tz_convert(zone)[-50:]  # In summer time, which offsets alone are read in.
+    hours = features[-50:, schema.feature_names.index("at (hour)")]
+    np.testing.assert_array_equal(hours, local.hour + local.minute / 60)
+
+
+def test_a_zone_that_training_did_not_have_gets_a_note(schema):
+    rows = houses().assign(sold=houses().sold.dt.tz_localize("Asia/Tokyo"))
+    assert "on the clock of zone Asia/Tokyo" in schema.encode(rows).notes[0]
+
+
+def test_chunks_are_read_as_the_whole_table_is(read):
+    schema = fit_schema(read("day;size\n" + "13/01/2024;1,5\n02/01/2024;2\n25/01/2024;3\n" * 5))
+    rows = ["01/02/2024;1.250"] * 1200 + ["01/31/2024;0.5", "01/31/2024;tbc"]
+    table = schema.align(read("day;size\n" + "\n".join(rows)))
+    assert schema.align(table) is table
+    first = schema.encode(table.take(slice(0, 2)))
+    assert (first.features[:, -1].tolist(), first.notes) == ([1.25] * 2, ())
+    assert schema.columns[0].weekdays[int(first.features[0, 1])] == 1  # The 2nd of January.
+    with pytest.raises(UserError, match="line 1203, column 'size'"):
+        schema.encode(table.take(slice(1200, None)))
+
+
+def test_whole_numbers_are_labels_like_any_other():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)))
+    for train in (frame, frame[[2, 0, 1]]):
+        schema = fit_schema(train)
+        for rows in (frame, frame[[1, 2, 0]], train.to_numpy()):
+            np.testing.assert_array_equal(schema.encode(rows).features, train)
+
+
 def test_only_cycles_that_the_rows_went_round_are_learned():
     for step, parts in [
         ("min", "trend"),
@@ -204,6 +247,77 @@ def test_a_stray_word_does_not_turn_numbers_into_categories(read):
     with pytest.raises(UserError, match=r"line 32, column 'rooms': 'three'.*--missing='three'"):
         fit_schema(read(text))
     assert fit_schema(read(text, missing=["three"])).describe()["rooms"].endswith("3; 1 gap")
+
+
+AMOUNTS = np.arange(200) * 37 % 150 + 20
+
+
+def amounts(spell, odd=None):
+    cells = [odd(v) if odd and row % 50 == 7 else spell(v) for row, v in enumerate(AMOUNTS)]
+    return pd.DataFrame({"x": cells, "y": np.arange(200) % 3})
+
+
+@pytest.mark.parametrize(
+    ("spell", "scale"),
+    [
+        (lambda v: f"{10 * v:,} sq. ft.", 10),
+        (lambda v: f"{v} miles per hour", 1),
+        (lambda v: f"{v // 60}h {v % 60}m" if v >= 60 else f"{v} min", 60),
+        (lambda v: f"PT{v // 60}H{v % 60}M", 60),
+        (lambda v: str(pd.Timedelta(hours=v)), 3600),
+        (lambda v: f"{v}:00:00", 3600),
+        (lambda v: f"{v // 60}:{v % 60:02}:00" if v >= 60 else f"{v}:00", 60),
+    ],
+)
+def test_amounts_and_durations_are_numbers(spell, scale):
+    frame = amounts(spell)
+    schema = fit_schema(frame, target="y")
+    assert not schema.warnings
+    np.testing.assert_array_equal(schema.encode(frame).features[:, 0], scale * AMOUNTS)
+    assert schema.encode(frame[:1]).features.tolist() == [[scale * AMOUNTS[0]]]
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        *("USD {}", "approx. {} kg", "${}/night", "{} - 300", "<{}", "{}'11\""),
+        *("{} years 3 months", "Rs.{} Lakh"),
+    ],
+)
+def test_amounts_that_are_not_read_as_numbers_get_a_warning(spell):
+    [warning] = fit_schema(amounts(spell.format), target="y").warnings
+    assert "looks like an amount but cannot be read as a number" in warning
+
+
+def test_odd_cells_among_numbers_are_gaps_or_the_remedy_makes_them_so(read):
+    for every, options in [(20, {}), (3, {"numeric": ["x"]})]:
+        odd = np.arange(200) % every == 7 % every
+        cells = [f"{v} - {v + 30}" if gap else v for v, gap in zip(AMOUNTS, odd, strict=True)]
+        table = read(pd.DataFrame({"x": cells, "y": np.arange(200) % 7}).to_csv(index=False))
+        if options:
+            assert "pass --numeric='x'" in fit_schema(table).warnings[0]
+        schema = fit_schema(table, **options)
+        encoded = schema.encode(table)
+        np.testing.assert_array_equal(encoded.features[:, 0], np.where(odd, np.nan, AMOUNTS))
+        assert "is read as a gap" in schema.warnings[0] and encoded.warnings == schema.warnings
+
+
+def test_labels_with_a_day_and_month_get_no_warning():
+    cells = [f"{v % 28 + 1}-{['Jan', 'Sep'][v % 2]}" if v % 3 else "Vacant now" for v in AMOUNTS]
+    assert not fit_schema(pd.DataFrame({"ready": cells})).warnings
+
+
+def test_an_advised_marker_leaves_the_other_columns_alone(read):
+    text = amounts("{} bhp".format, lambda v: "1").to_csv(index=False)
+    with pytest.raises(UserError, match="--missing='x:1' if"):
+        fit_schema(read(text))
+    table = read(text, missing=["X:1"])
+    assert (np.isnan(table.numbers("x")).sum(), np.isnan(table.numbers("y")).sum()) == (4, 0)
+    assert np.isnan(fit_schema(table).encode([["1", 1]]).features).tolist() == [[True, False]]
+    assert "names no column" in fit_schema(read(text, missing=["1", "z:1"])).warnings[0]
+    frame = amounts(str, lambda v: 999).assign(y=np.arange(200) + 900)
+    assert "pass --missing='x:999'." in fit_schema(read(frame.to_csv(index=False))).warnings[0]
+    assert "pass --missing=999." in fit_schema(read(frame.x.to_csv(index=False))).warnings[0]
 
 
 @pytest.mark.parametrize(

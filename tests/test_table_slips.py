@@ -4,6 +4,8 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from small_models import cheap, houses, plan
 
@@ -12,7 +14,7 @@ from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.schema import fit_schema
 from piven_jax.data.tables.table import as_table
 from piven_jax.errors import UserError
-from piven_jax.model import fitting
+from piven_jax.model import arguments, fitting
 from piven_jax.model.assessment import advice, assess
 from piven_jax.model.diagnostics import review
 from piven_jax.model.roles import Roles
@@ -100,6 +102,54 @@ def test_a_whole_number_is_a_label_before_it_is_a_position():
     estimator = forest(drop=[2], group=5).fit(X.set_axis(range(1, 6), axis="columns"), Y)
     assert estimator.columns_["2"] == "not learned: dropped"
     assert estimator.model_.roles.group == "5"
+
+
+def test_whole_numbers_match_as_labels_and_other_names_by_position_with_a_warning():
+    frame = pd.DataFrame({0: X.area, 1: np.sin(range(200))})
+    estimator = forest().fit(frame, Y)
+    points = estimator.predict(frame)
+    np.testing.assert_array_equal(estimator.predict(frame[[1, 0]]), points)
+    with pytest.warns(UserWarning, match="'1', '2', but .* matched by position"):
+        np.testing.assert_array_equal(estimator.predict(frame.set_axis([1, 2], axis=1)), points)
+
+
+def test_indexes_in_another_order_are_warned_of(fitted):
+    ordered = X.sort_values("area")
+    with pytest.warns(UserWarning, match=r"X and y differ in order.* y\.loc\[X\.index\]"):
+        forest().fit(ordered, Y)
+    with pytest.warns(UserWarning, match="X and sample_weight differ in order"):
+        fitted.score(ordered, Y.loc[ordered.index], Y * 0 + 1)
+    part = ordered[:150]
+    with warnings.catch_warnings(action="error"):
+        arguments.read_targets(part.reset_index(drop=True), Y.loc[part.index], 150)
+        arguments.read_targets(X[:-1], Y[1:], 199)
+
+
+def test_truth_values_are_a_mask_of_columns():
+    table = as_table(frame := pd.DataFrame(np.ones((2, 3)), columns=list("abc")))
+    by_label = pd.Series([True, False, False], index=list("cab"))
+    for mask in ([False, False, True], np.array([False, False, True]), by_label):
+        assert arguments.column_names(frame, table, mask) == ["c"]
+    for keys, message in [([True, False], "mask of columns has 2"), (True, "not a column")]:
+        with pytest.raises(UserError, match=message):
+            arguments.column_names(frame, table, keys)
+    rows = np.column_stack([X.area, np.arange(200) % 4])
+    columns = forest(categorical=[False, True]).fit(rows, Y).columns_
+    assert [words.split()[0] for words in columns.values()] == ["number", "category"]
+
+
+def test_any_container_trains_the_same_model():
+    area = np.ma.masked_greater(X.area.to_numpy(), X.area.quantile(0.9))
+    frame = pd.DataFrame({"area": area.filled(np.nan), 3: X.town})
+    points = forest().fit(frame, Y).predict(frame)
+    table = pa.table({"area": pa.array(area.data, mask=area.mask), "3": X.town})
+    estimator = forest().fit(pl.from_arrow(table), pa.array(Y))
+    assert list(estimator.feature_names_in_) == ["area", "3"]
+    for rows in (table, np.ma.column_stack([area.astype(object), X.town.to_numpy(object)])):
+        np.testing.assert_array_equal(estimator.predict(rows), points)
+    for call in (estimator.fit, estimator.score, estimator.calibrate):
+        with pytest.raises(UserError, match="is NaN or absent"):
+            call(frame, area)
 
 
 def test_records_are_rows(fitted):

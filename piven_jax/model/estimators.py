@@ -1,6 +1,5 @@
 """The scikit-learn face of the calibrated model."""
 
-import copy
 import functools
 import numbers
 import warnings
@@ -10,20 +9,20 @@ from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from piven_jax import metrics
 from piven_jax.data.tables.schema import Schema
-from piven_jax.data.tables.table import Table, as_table, made_up
+from piven_jax.data.tables.table import Table, made_up
 from piven_jax.errors import UserError, alpha_doubts
 from piven_jax.forecasts import Forecast
 from piven_jax.intervals import Interval, ordered
 from piven_jax.learners.registry import resolve
-from piven_jax.model import diagnostics, fitting, saving
+from piven_jax.model import arguments, diagnostics, fitting, saving
 from piven_jax.model.model import Model, Prediction
 from piven_jax.model.roles import Limits, Roles
 
@@ -44,7 +43,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         model = PivenRegressor().fit(X, y)
         interval = model.predict_interval(X_new, alpha=0.1)  # .lower, .upper, .point
 
-    Columns are named by label or, failing that, by position.
+    Columns are named by label or, failing that, by position. A list of them may be a mask.
 
     Args:
       method: "auto", a neural method such as "piven", a forest, or "module:name".
@@ -125,20 +124,20 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         for names, (kind, words) in _TYPES.items():
             for name in names:
                 _check_type(name, getattr(self, name), kind, words)
-        table = _table(X, fitting.MIN_ROWS)
-        # On a copy at first, so that a fit that fails leaves the last one as it was.
-        validate_data(copy.copy(self), X, y, skip_check_array=True)
-        targets = _targets(X, y)
-        labels = list(X.columns) if isinstance(X, pd.DataFrame) else []
-        plan = self._plan(table, labels, getattr(y, "name", None))
+        table = arguments.read_rows(X, fitting.MIN_ROWS)
+        targets = arguments.read_targets(X, y, len(table))
+        plan = self._plan(X, table, getattr(y, "name", None))
         encoder = functools.partial(fitting.table_encoder, allow_constant=True)
-        weights = _weights(sample_weight, len(targets))
+        weights = arguments.read_weights(X, sample_weight, len(table))
         prepared = fitting.prepare(table, targets, plan, weights=weights, fit_encoder=encoder)
         notes, doubts = diagnostics.review(prepared)
         _warn(doubts)
         model, held_out = fitting.fit(prepared, progress=self.verbose)
         _warn(diagnostics.calibration_warnings(model, held_out))
-        validate_data(self, X, y, skip_check_array=True)
+        self.n_features_in_ = len(table.names)
+        vars(self).pop("feature_names_in_", None)
+        if (labels := arguments.feature_names(X, table)) is not None:
+            self.feature_names_in_ = labels
         self._adopt(model, notes)
         return self
 
@@ -179,12 +178,20 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
     def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Replaces the calibration with one from these rows, which training must not have seen."""
         table = self._aligned(X)
-        weights = _weights(sample_weight, len(table))
-        held_out, doubts = self.model_.hold_out(table, _targets(X, y), weights)
+        weights = arguments.read_weights(X, sample_weight, len(table))
+        targets = arguments.read_targets(X, y, len(table))
+        held_out, doubts = self.model_.hold_out(table, targets, weights)
         model = self.model_.calibrated_on(held_out, "later")
         _warn([*doubts, *diagnostics.calibration_warnings(model, held_out)])
         self.model_ = model
         return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the points. `interval_scorer` scores the intervals."""
+        points = self.predict(X)
+        weights = arguments.read_weights(X, sample_weight, len(points))
+        targets = arguments.read_targets(X, y, len(points))
+        return float(r2_score(targets, points, sample_weight=weights))
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Writes a model folder, which `load` and the commands read. It holds no pickle."""
@@ -249,22 +256,9 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         _warn([] if alpha is None else alpha_doubts(alpha), stacklevel=4)
         return prediction
 
-    def _plan(self, table: Table, labels: list[Any], target: object) -> fitting.Plan:
-        def name(key: Any) -> Any:
-            if key is None:
-                return None
-            if key in labels:  # As in pandas, a whole number is a label before it is a position.
-                return table.names[labels.index(key)]
-            if not isinstance(key, numbers.Integral):
-                return str(key)
-            if not -len(table.names) <= int(key) < len(table.names):
-                raise UserError(f"X has {len(table.names)} columns, so none at position {key}.")
-            return table.names[int(key)]
-
-        def names(keys: Any) -> list[str]:
-            one = isinstance(keys, str | numbers.Integral)
-            return [name(key) for key in ([keys] if one else () if keys is None else keys)]
-
+    def _plan(self, X: Any, table: Table, target: object) -> fitting.Plan:
+        name = functools.partial(arguments.column_name, X, table)
+        names = functools.partial(arguments.column_names, X, table)
         seed = self.random_state
         if not isinstance(seed, numbers.Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -288,15 +282,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
 
     def _aligned(self, X: Any) -> Table:
         check_is_fitted(self)
-        table, schema = _table(X), cast(Schema, self.model_.encoder)
-        if table.has_header and made_up(schema.names) and not made_up(table.names):
-            table = as_table(table.frame.set_axis(range(len(table.names)), axis="columns"))
-        if not table.has_header and len(table.names) != self.n_features_in_:
-            raise UserError(
-                f"X has {len(table.names)} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input. Give the same columns in the same order."
-            )
-        return schema.align(table)
+        return arguments.read_new_rows(X, cast(Schema, self.model_.encoder), self.n_features_in_)
 
 
 def interval_scorer(estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -305,8 +291,9 @@ def interval_scorer(estimator: BaseEstimator, X: Any, y: Any, sample_weight: Any
     The `PivenRegressor` may stand inside pipelines, searches and target transforms.
     """
     interval, alpha = _inner_interval(estimator, X)
-    scores = metrics.row_interval_scores(interval, _targets(X, y), alpha=alpha)
-    return -float(np.average(scores, weights=_weights(sample_weight, len(scores))))
+    targets = arguments.read_targets(X, y, len(interval.point))
+    scores = metrics.row_interval_scores(interval, targets, alpha=alpha)
+    return -float(np.average(scores, weights=arguments.read_weights(X, sample_weight, len(scores))))
 
 
 def _inner_interval(estimator: Any, X: Any) -> tuple[Interval, float]:
@@ -329,41 +316,9 @@ def _inner_interval(estimator: Any, X: Any) -> tuple[Interval, float]:
     )
 
 
-def _weights(sample_weight: Any, num_rows: int) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
-    if np.shape(sample_weight) != (num_rows,):
-        raise UserError(f"sample_weight must have one number for each of the {num_rows} rows.")
-    return as_table(pd.DataFrame({"sample_weight": sample_weight})).numbers("sample_weight")
-
-
 def _check_type(name: str, value: Any, kind: Any, words: str) -> None:
     if not isinstance(value, kind):
         raise UserError(f"{name} must be {words}, not a {type(value).__name__}.")
-
-
-def _table(X: Any, min_rows: int = 1) -> Table:
-    if issparse(X):
-        raise TypeError("Sparse data is not supported. Pass X.toarray(), or the raw categories.")
-    if isinstance(X, Mapping):
-        raise UserError("X must be rows, not a dict. Pass pandas.DataFrame(X), or [X] for one row.")
-    if isinstance(X, pd.DataFrame | list | tuple) or hasattr(X, "to_pandas"):
-        return as_table(X)
-    return as_table(
-        check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=min_rows)
-    )
-
-
-def _targets(X: Any, y: Any) -> np.ndarray:
-    if np.asarray(y).dtype.kind in "mM":  # As floats they would count some unstated unit.
-        raise UserError("y holds dates or durations. Convert it to numbers, such as of days.")
-    try:
-        targets = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-        check_consistent_length(X, targets)
-        return column_or_1d(targets, warn=True)
-    except ValueError as error:
-        cause = str(error).splitlines()[0].rstrip(".")
-        raise UserError(f"y must have one finite number for each row of X: {cause}.") from error
 
 
 def _warn(messages: Iterable[str], stacklevel: int = 3) -> None:

@@ -26,6 +26,7 @@ _WHOLE_NUMBER = re.compile(r"(-?)0*([0-9]+)(?:\.0*|,0?0?)?")
 # Some spreadsheets trim blanks before they look, and some take the full-width signs too.
 FORMULA_SIGN = "\\s*[-+=@\uff0d\uff0b\uff1d\uff20]"
 _ESCAPED = re.compile(f"^'({FORMULA_SIGN})")  # As `write_table` keeps text from being run.
+_ARROW_READY = pd.arrays.ArrowExtensionArray | pd.arrays.IntegerArray | pd.arrays.BooleanArray
 _FRACTION = re.compile(r"(-?[0-9]+),([0-9]{1,2}|[0-9]{4,})")
 
 
@@ -59,7 +60,7 @@ def cell_text(value: Any, decimal: str | None = None) -> str:
         if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
             text += "0"  # Or it could pass for thousands.
         return text.replace(".", decimal or ".")
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    return str(value)
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
@@ -77,6 +78,13 @@ def is_gap_word(text: pa.Array) -> np.ndarray:
 def spread(values: np.ndarray, codes: np.ndarray, gap: Any) -> np.ndarray:
     """Each row's value, from a value for each distinct cell. Code -1 is a gap."""
     return np.concatenate([values, np.array([gap], dtype=values.dtype)])[codes]
+
+
+def holds_strings(series: pd.Series) -> bool:
+    """Whether a column has Python's strings and gaps, and nothing else."""
+    if series.dtype == object:
+        return bool(pd.api.types.infer_dtype(series.to_numpy()) == "string")
+    return isinstance(series.dtype, pd.StringDtype)
 
 
 def _distinct(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -101,14 +109,19 @@ class Cells:
     from_file: bool
 
     @property
+    def kind(self) -> str:
+        """NumPy's letter for the dtype."""
+        return self.series.dtype.kind
+
+    @property
     def holds_numbers(self) -> bool:
         """Whether the dtype is one of numbers or durations."""
-        return self.series.dtype.kind in "iufm"
+        return self.kind in "iufm"
 
     @property
     def holds_dates(self) -> bool:
         """Whether the dtype is one of dates."""
-        return self.series.dtype.kind == "M"
+        return self.kind == "M"
 
     @functools.cached_property
     def markers(self) -> list[str]:
@@ -124,23 +137,27 @@ class Cells:
     @functools.cached_property
     def written(self) -> pa.Array:
         """Each cell as text; null where the container marks it as absent."""
-        series, decimal = self.series, self.options.decimal
-        if series.dtype.kind in "iub" or pd.api.types.infer_dtype(series) == "string":
-            cells, places = series.array, None
-        else:
-            # Objects may not be hashable, and 1 equals True.
-            places, values = (None, series) if series.dtype == object else series.factorize()
-            pairs = zip(values, values.isna(), strict=True)
-            cells = [None if gap else cell_text(value, decimal) for value, gap in pairs]
+        array, places = self.series.array, None
         try:
-            text = pa.array(cells, from_pandas=True)
+            if isinstance(array, _ARROW_READY) and self.kind not in "fmM":
+                text = array.__arrow_array__()
+            elif self.kind in "iub":
+                text = pa.array(np.asarray(array))
+            elif holds_strings(self.series):
+                text = pa.array(np.asarray(array), pa.large_string(), from_pandas=True)
+            else:
+                if self.series.dtype != object:  # Objects may not be hashable, and 1 equals True.
+                    places, array = array.factorize()
+                pairs, mark = zip(array.tolist(), array.isna(), strict=True), self.options.decimal
+                cells = [None if gap else cell_text(value, mark) for value, gap in pairs]
+                text = pa.array(cells, pa.large_string())
         except UnicodeError as error:
             raise UserError(
                 f"Column {quote(self.name)} holds text that is not valid Unicode. Read it again "
                 "in its own encoding."
             ) from error
         if isinstance(text, pa.ChunkedArray):
-            text = text.combine_chunks()
+            text = text.chunk(0) if text.num_chunks == 1 else text.combine_chunks()
         if text.type != pa.large_string():
             text = text.cast(pa.large_string())
         return text if places is None else text.take(pa.array(places, mask=places < 0))

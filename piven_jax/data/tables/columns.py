@@ -69,7 +69,7 @@ class NumberColumn:
     def encode(self, table: Table) -> Block:
         """The column's features and flags for the rows of `table`."""
         cells = table.cells(self.name)
-        if cells.series.dtype.kind == "b":
+        if cells.kind == "b":
             cells = dataclasses.replace(cells, series=cells.series.astype("Float64"))
         if self.unit == DURATION and not cells.holds_numbers:
             numbers = parse_durations(cells)

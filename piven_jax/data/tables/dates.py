@@ -68,10 +68,11 @@ def parse_dates(cells: Cells, day_first: bool | None = None, zone: str | None = 
     """
     if cells.holds_dates:
         moments, nowhere = pd.DatetimeIndex(cells.series), np.zeros(len(cells.series), bool)
+        seconds = _seconds(moments.to_numpy(moments.dtype.base))
         if moments.tz is None:
-            return Dates(_days(moments), nowhere, 1.0, None, nowhere)
+            return Dates(_days(seconds), nowhere, 1.0, None, nowhere)
         zone = zone or pa.timestamp("s", moments.tz).tz
-        return Dates(_days(moments.tz_convert(zone)), nowhere, 1.0, None, nowhere, zone)
+        return Dates(_days(_on_clock(seconds, zone)), nowhere, 1.0, None, nowhere, zone)
     texts = cells.distinct[0].to_pylist()
     found = (_DATE_THEN_CLOCK.fullmatch(text) for text in texts)
     parts = [match.groups("0:00") if match else ("", "") for match in found]
@@ -85,8 +86,7 @@ def parse_dates(cells: Cells, day_first: bool | None = None, zone: str | None = 
     # Summer time, if there are two offsets, so that no midnight falls back into the day before.
     hours, minutes = divmod(abs(int(offsets[zoned].max())) // 60, 60)
     zone = zone or f"{'-' if offsets[zoned].max() < 0 else '+'}{hours:02}:{minutes:02}"
-    instants = (days * SECONDS_A_DAY - offsets)[zoned].round().astype("datetime64[s]")
-    days[zoned] = _days(pd.DatetimeIndex(instants, tz="UTC").tz_convert(zone))
+    days[zoned] = _days(_on_clock((days * SECONDS_A_DAY - offsets)[zoned].round(), zone))
     return _by_row(cells, texts, days, day_first, unsure)._replace(zone=zone)
 
 
@@ -145,13 +145,23 @@ def _by_row(
     )
 
 
-def _days(moments: pd.DatetimeIndex) -> np.ndarray:
-    stamps = (moments if moments.tz is None else moments.tz_localize(None)).to_numpy()
-    # To the nearest second, as spreadsheets store 18:00 as 17:59:59.999.
-    whole = stamps.astype("datetime64[s]")
-    seconds = whole.astype(np.int64) + (stamps - whole >= np.timedelta64(500, "ms"))
-    days, seconds = np.divmod(seconds, SECONDS_A_DAY)
-    return np.where(np.isnat(stamps), np.nan, days + seconds / SECONDS_A_DAY)
+def _seconds(stamps: np.ndarray) -> np.ndarray:
+    """To the nearest second, as spreadsheets store 18:00 as 17:59:59.999. NaN for a gap."""
+    ticks = np.timedelta64(1, "s") // np.timedelta64(1, np.datetime_data(stamps.dtype)[0])
+    seconds, rest = np.divmod(stamps.view(np.int64), ticks)
+    return np.where(np.isnat(stamps), np.nan, seconds + (2 * rest >= ticks))
+
+
+def _on_clock(seconds: np.ndarray, zone: str) -> np.ndarray:
+    """From UTC to a zone's clock. Its rules cannot be asked about years such as 9999."""
+    within = np.nan_to_num(seconds).clip(-9e9, 9e9).astype("datetime64[s]")
+    local = pd.DatetimeIndex(within, tz="UTC").tz_convert(zone).tz_localize(None)
+    return seconds + (local.to_numpy() - within) / np.timedelta64(1, "s")
+
+
+def _days(seconds: np.ndarray) -> np.ndarray:
+    days = np.floor(seconds / SECONDS_A_DAY)
+    return days + (seconds - days * SECONDS_A_DAY) / SECONDS_A_DAY
 
 
 def _each(read: Callable[[str], Sequence[float]], texts: list[str], results: int) -> np.ndarray:

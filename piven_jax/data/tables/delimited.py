@@ -5,25 +5,29 @@ import csv
 import dataclasses
 import gzip
 import itertools
+import math
 import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from piven_jax.data.tables.guard import allowance, too_large
 from piven_jax.data.tables.layout import TOP_ROWS, Row, TableTop, find_layout
 from piven_jax.data.tables.numbers import looks_like_number
-from piven_jax.data.tables.options import WHITESPACE, ReadOptions, check_size
+from piven_jax.data.tables.options import MAX_LINE, WHITESPACE, ReadOptions, check_size
 from piven_jax.data.tables.table import Table, column_names
 from piven_jax.errors import UserError
 
 # The rarer a character is inside a cell, the earlier: the first wins a tie.
 _SEPARATORS = ("\t", ";", "|", ",")
+_BYTES_A_LINE = 64  # What is kept of a line besides its text.
 _CELLS_A_CHUNK = 50_000
 _SPACED_NUMBERS = re.compile(r"\d\.? {2,}[-\d]|[\d.]+ [-\d.]+ [-\d.]+")
 
@@ -33,7 +37,7 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding=options.encoding, newline="") as file:
-            return _read_lines(file, str(path), options)
+            return _read_lines(_lines(file, path, opener is gzip.open), str(path), options)
     except (UnicodeError, LookupError) as error:  # The second is an encoding that Python lacks.
         raise UserError(
             f"Cannot read {path} as {options.encoding} text. Name its encoding, such as "
@@ -41,6 +45,20 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
         ) from error
     except (EOFError, zlib.error) as error:
         raise UserError(f"{path} is cut short or damaged. Copy it again.") from error
+
+
+def _lines(file: IO[str], path: Path, packed: bool) -> Iterator[str]:
+    """The file's lines, for as long as they keep to the limits."""
+    left = allowance(path) if packed else math.inf
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
+        if len(line) == MAX_LINE:
+            raise UserError(
+                f"{path}, line {number} is longer than the limit of {MAX_LINE:,} characters. "
+                "Give a table with one row on each line."
+            )
+        if (left := left - len(line) - _BYTES_A_LINE) < 0:
+            raise too_large(path, str(path))
+        yield line
 
 
 def _read_lines(lines: Iterator[str], source: str, options: ReadOptions) -> Table:
@@ -51,10 +69,14 @@ def _read_lines(lines: Iterator[str], source: str, options: ReadOptions) -> Tabl
         separator, first = separator or declared[1], "\n"
     lines = itertools.islice(itertools.chain([first], lines), skipped, None)
     top_lines = list(itertools.islice(lines, TOP_ROWS))
-    separator = separator or _find_separator(top_lines)
+    enough = 1 + np.searchsorted(np.cumsum(list(map(len, top_lines))), MAX_LINE)
+    separator = separator or _find_separator(top_lines[:enough])
 
     rows = _rows(itertools.chain(top_lines, lines), separator, skipped, source)
-    top = list(itertools.islice(rows, TOP_ROWS))
+    top = []
+    for row in itertools.islice(rows, TOP_ROWS):
+        check_size(source, 0, len(row[1]))
+        top.append(row)
     layout = find_layout(top, source, "line", options)
     frame = _gather(itertools.chain(top[layout.first_row :], rows), layout, source)
     options = dataclasses.replace(options, separator=separator)
@@ -124,7 +146,8 @@ def _gather(rows: Iterator[Row], layout: TableTop, source: str) -> pd.DataFrame:
                     raise UserError(
                         f"{source}, line {line} has {len(cells)} cell{'s' * (len(cells) > 1)} "
                         f"where the table has {width}. Complete or delete the row, quote any "
-                        "cell that holds the separator, or pass --separator or --header_line."
+                        "cell that holds the separator, or pass --separator or --header_line"
+                        + (f"={line} if this line has the names." if len(lines) < 10 else ".")
                     )
                 cells = [*cells, *[""] * width][:width]
             lines.append(line)

@@ -208,7 +208,9 @@ def _with_words(cells: Cells, numbers: Numbers) -> Finding:
         scale = few and repeats.min() >= MIN_LEVEL_ROWS  # 1, 2, 3, "4+"
         if not scale and len(repeats) <= FEW_SLIPS:
             expected = f"a number in {numbers.unit}" if numbers.unit else "a number"
-            raise cells.stray_error(numbers.strays, expected, cells.or_labels())
+            all_gaps = f", or {cells.asking('numeric')} to read all such cells as gaps"
+            otherwise = all_gaps * (len(repeats) > 1) + cells.or_labels()
+            raise cells.stray_error(numbers.strays, expected, otherwise)
         if not scale and numbers.share >= _MOSTLY:
             return _number(cells, numbers, lenient=True)
         finding = _labels(cells)

@@ -14,6 +14,7 @@ from piven_jax.errors import UserError
 
 TOP_ROWS = 100  # How many rows decide the separator and the header.
 _TOTAL = re.compile(r"(?i)((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|average|mean):?")
+_YEAR = re.compile("(?:1[89]|20)[0-9]{2}")
 
 Row = tuple[int, Sequence[str]]  # A row's number in the file, and its cells.
 
@@ -51,6 +52,9 @@ def find_layout(top: Sequence[Row], source: str, unit: str, options: ReadOptions
     gaps = GAP_WORDS | {marker.lower() for marker in options.missing}
     words = filled & ~numbers & ~np.vectorize(lambda cell: cell.lower() in gaps)(grid)
 
+    if options.header and (place := _row_of_years(grid, numbers)) is not None:
+        words[place], numbers[place] = filled[place], False
+
     start = 0 if options.header_line else _table_start(filled, numbers, options.header)
     line, cells = top[start]
     notes: tuple[str, ...] = ()
@@ -64,12 +68,12 @@ def find_layout(top: Sequence[Row], source: str, unit: str, options: ReadOptions
     numeric = numbers[below].sum(axis=0) > words[below].sum(axis=0)
     if not options.header_line and numbers[start].any() and not words[start, numeric].any():
         remedy = (
-            f"{unit.capitalize()} {top[start - 1][0]} has too few cells to be the header: complete "
-            "it, or pass --separator, --header_line or --no_header."
+            f"{unit.capitalize()} {top[start - 1][0]} has too few cells to be the header. If it is "
+            "one, complete it or pass --separator. Pass --no_header if there are no names"
             if start
-            else "Pass --no_header to call the columns column_1, column_2, ..., or "
-            f"--header_line={line} if these are the names."
+            else "Pass --no_header to call the columns column_1, column_2, ..."
         )
+        remedy += f", or --header_line={line} if these are the names."
         example = quote(grid[start][numbers[start]][0])
         raise UserError(f"{source}, {unit} {line} looks like data, not names ({example}). {remedy}")
     if len(top) > start + 3:
@@ -85,6 +89,20 @@ def find_layout(top: Sequence[Row], source: str, unit: str, options: ReadOptions
     header = list(grid[start, : len(cells)])
     column_names(header, f"{source}, {unit} {line}")
     return TableTop(header, start + 1, notes)
+
+
+def _row_of_years(grid: np.ndarray, numbers: np.ndarray) -> int | None:
+    """The first row whose numbers are years in order, with no years below them: they are names."""
+    years = np.vectorize(lambda cell: bool(_YEAR.fullmatch(cell)))(grid)
+    for place in np.flatnonzero((years == numbers).all(axis=1) & (years.sum(axis=1) > 1)):
+        steps = np.diff(grid[place, years[place]].astype(int))
+        below = years[place + 1 :, years[place]]
+        in_order = abs(np.sign(steps).sum()) == len(steps) and abs(steps).max() <= 10
+        if in_order and 10 * below.sum() < below.size:
+            # Below a full row, it is a row of data.
+            above = (grid[:place] != "").sum(axis=1)
+            return None if (above >= (grid[place] != "").sum()).any() else int(place)
+    return None
 
 
 def _table_start(filled: np.ndarray, numbers: np.ndarray, has_header: bool) -> int:

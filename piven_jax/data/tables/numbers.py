@@ -103,9 +103,9 @@ def parse_numbers(cells: Cells, usual_mark: Callable[[str, bool], str | None]) -
     """
     nowhere = np.zeros(len(cells.series), bool)
     if cells.holds_numbers:
-        timed = cells.series.dtype.kind == "m"
+        timed = cells.kind == "m"
         series = cells.series.dt.total_seconds() if timed else cells.series
-        values = series.array.to_numpy(dtype=np.float64, na_value=np.nan)
+        values = np.asarray(series.array, np.float64)  # A gap of any dtype becomes NaN.
         numbers = Numbers(values, nowhere, 1.0, DURATION * timed, None, nowhere)
     else:
         numbers = _parse_plain(cells, nowhere) or _parse_written(cells, usual_mark)

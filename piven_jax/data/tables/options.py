@@ -7,7 +7,7 @@ from piven_jax.errors import UserError, check_at_least
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 2_000
 MAX_CELLS = 100_000_000
-MAX_UNPACKED_BYTES = 1_000_000_000  # Of a workbook: about 25 million cells.
+MAX_LINE = 2_000_000  # Characters.
 
 WHITESPACE = " "
 SEPARATOR_NAMES = {
@@ -31,7 +31,7 @@ class ReadOptions:
       decimal: "point" or "comma".
       encoding: of a text file.
       sheet: a workbook's sheet, by name or counted from 1.
-      missing: values that stand for a gap, such as "-200" or "unknown".
+      missing: values that stand for a gap, such as "-200", or "power:0" for one column.
       day_first: whether 01/02/2024 is in February.
       header: False if there are no column names; they become column_1, column_2, ...
       header_line: the line, counted from 1, on which the table starts.

@@ -2,28 +2,30 @@
 
 import dataclasses
 import re
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
-import python_calamine as calamine
+from python_calamine import CalamineError
 
-from piven_jax.data.tables.cells import cell_text, fold, quote
+from piven_jax.data.tables.containers import from_arrow
 from piven_jax.data.tables.delimited import read_delimited
-from piven_jax.data.tables.layout import TOP_ROWS, find_layout, without_totals
+from piven_jax.data.tables.guard import allowance, try_reading
+from piven_jax.data.tables.layout import without_totals
 from piven_jax.data.tables.options import ReadOptions, check_size
-from piven_jax.data.tables.table import Table, column_names, from_frame, list_names
-from piven_jax.data.tables.workbooks import check_sheet_span, check_unpacked_size
+from piven_jax.data.tables.table import Table, from_frame
+from piven_jax.data.tables.workbooks import read_workbook
 from piven_jax.errors import UserError
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _OTHER_SUFFIXES = (".json", ".jsonl", ".zip", ".npy", ".npz", ".pkl", ".feather", ".numbers")
-_UNREADABLE = (OSError, pa.ArrowException, calamine.CalamineError, zipfile.BadZipFile, zlib.error)
+_UNREADABLE = (OSError, pa.ArrowException, CalamineError)
+_LOAD_PARQUET = """
+from pyarrow import parquet, types
+columns = parquet.ParquetFile(path).read(use_threads=False).columns
+[column.cast(column.type.value_type) for column in columns if types.is_dictionary(column.type)]
+"""
 
 
 def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
@@ -41,7 +43,7 @@ def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
             raise UserError(f"{path} is empty. Give a table with a header and rows.")
         if suffix in PARQUET_SUFFIXES:
             return _read_parquet(path, options)
-        reader = _read_workbook if suffix in WORKBOOK_SUFFIXES else read_delimited
+        reader = read_workbook if suffix in WORKBOOK_SUFFIXES else read_delimited
         table = reader(path, options)
     except FileNotFoundError as error:
         raise UserError(f"There is no file {path}. Check the path.") from error
@@ -63,100 +65,23 @@ def _without_margins(table: Table) -> Table:
 
 
 def _read_parquet(path: Path, options: ReadOptions) -> Table:
+    from pyarrow.parquet import ParquetFile  # Not on the way to a CSV file.
+
     with path.open("rb") as file:
-        parquet = pq.ParquetFile(file)
+        parquet = ParquetFile(file)
         check_size(str(path), parquet.metadata.num_rows, len(parquet.schema_arrow))
-        # Whole numbers with gaps would otherwise become floats, and long ids lose digits.
-        frame = parquet.read().to_pandas(
-            types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None
-        )
+        if _most_bytes(parquet.metadata) > allowance(path):
+            try_reading(path, str(path), _LOAD_PARQUET)
+        frame = from_arrow(parquet.read())
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     return from_frame(frame.reset_index(named) if named else frame, str(path), options)
 
 
-def _read_workbook(path: Path, options: ReadOptions) -> Table:
-    check_unpacked_size(path)
-    with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as workbook:
-        sheet, notes = _choose_sheet(workbook, path, options.sheet)
-        source = _sheet_title(workbook, path, sheet.name)
-        check_size(source, sheet.height - 1, sheet.width)
-        first_row = sheet.start[0] + 1 if sheet.start else 1
-        rows = [
-            (number, cells)
-            for number, cells in enumerate(sheet.to_python(), first_row)
-            if number >= (options.header_line or 1) and not all(map(_is_blank, cells))
-        ]
-    top = [(number, [cell_text(cell) for cell in cells]) for number, cells in rows[:TOP_ROWS]]
-    layout = find_layout(top, source, "row", options)
-    rows = rows[layout.first_row :]
-    index = pd.Index([number for number, _ in rows], name="row")
-    columns = {
-        name: _sheet_column([cells[place] for _, cells in rows], index)
-        for place, name in enumerate(column_names(layout.header, source))
-    }
-    frame = pd.DataFrame(columns, index=index)
-    return Table(frame, source, options, notes + layout.notes, has_header=options.header)
-
-
-def _sheet_title(workbook: Any, path: Path, name: str) -> str:
-    return f"{path} (sheet {quote(name)})" if len(workbook.sheet_names) > 1 else str(path)
-
-
-def _load_sheet(workbook: Any, path: Path, name: str) -> Any:
-    check_sheet_span(path, name, _sheet_title(workbook, path, name))
-    return workbook.get_sheet_by_name(name)
-
-
-def _choose_sheet(workbook: Any, path: Path, wanted: str | None) -> tuple[Any, tuple[str, ...]]:
-    names = workbook.sheet_names
-    if wanted is not None:
-        by_place = {str(place): name for place, name in enumerate(names, 1)}
-        name = (by_place | {fold(name): name for name in names}).get(fold(str(wanted)))
-        if name is None:
-            raise UserError(f"{path} has no sheet {quote(wanted)}. It has {list_names(names)}.")
-        return _load_sheet(workbook, path, name), ()
-    visible = [
-        sheet.name
-        for sheet in workbook.sheets_metadata
-        if sheet.visible == calamine.SheetVisibleEnum.Visible
-        and sheet.typ == calamine.SheetTypeEnum.WorkSheet
-    ]
-    chosen, used = None, 0
-    for name in visible:
-        found = chosen is not None and _is_tabular(chosen)
-        if found and used > 1:
-            break
-        try:
-            sheet = _load_sheet(workbook, path, name)
-        except UserError:
-            if not found:
-                raise
-            used += 1  # Too large, but it was looked at only to say that there is a choice.
-            continue
-        used += bool(sheet.height)
-        if sheet.height and not found and (chosen is None or _is_tabular(sheet)):
-            chosen = sheet
-    if chosen is None:
-        raise UserError(f"{path} is empty. Give a table with a header and rows.")
-    note = f"{path}: read sheet {quote(chosen.name)} of {list_names(names)}; --sheet picks another."
-    return chosen, (note,) if used > 1 else ()
-
-
-def _is_tabular(sheet: Any) -> bool:
-    """False for a cover sheet with a few lines of text."""
-    return sheet.height > 1 and sheet.width > 1
-
-
-def _is_blank(cell: Any) -> bool:
-    return isinstance(cell, str) and not cell.strip()
-
-
-def _sheet_column(cells: list[Any], index: pd.Index) -> pd.Series:
-    """A column in its cells' common type. A sheet stores 1001 as 1001.0, which is no id."""
-    values = [None if _is_blank(cell) else cell for cell in cells]
-    series = pd.Series(values, index=index, dtype=object).infer_objects()
-    if series.dtype.kind == "f":
-        known = series.dropna()
-        if ((known % 1 == 0) & (known.abs() < 2**53)).all():
-            return series.astype("Int64")
-    return series
+def _most_bytes(metadata: Any) -> int:
+    """A bound that spares small files the trial: no text is longer than the chunk that has it."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(place) for group in groups for place in range(group.num_columns))
+    return sum(
+        chunk.num_values * (8 + chunk.total_uncompressed_size * ("ARRAY" in chunk.physical_type))
+        for chunk in chunks
+    )

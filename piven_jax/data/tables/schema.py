@@ -20,7 +20,14 @@ from piven_jax.data.tables.columns import (
 )
 from piven_jax.data.tables.inference import infer_column, suspected_marker
 from piven_jax.data.tables.numbers import check_numbers
-from piven_jax.data.tables.table import Table, as_table, list_names, made_up, relabelled
+from piven_jax.data.tables.table import (
+    Table,
+    as_table,
+    is_numbering,
+    list_names,
+    made_up,
+    relabelled,
+)
 from piven_jax.errors import UserError
 from piven_jax.rows import Inputs
 
@@ -112,7 +119,7 @@ class Schema:
         table = as_table(data)
         if table.aligned_to is self:
             return table
-        renames = self._match_names(table) if table.has_header else self._match_positions(table)
+        renames = self._match(table)
         enough = {*renames.values(), *(self.optional if renames else ())}
         absent = [column.name for column in self.columns if column.name not in enough]
         if absent and not renames and made_up(self.names):
@@ -178,20 +185,27 @@ class Schema:
         except (KeyError, TypeError) as error:
             raise UserError(f"The model's columns are damaged ({error}). Fit again.") from error
 
-    def _match_names(self, table: Table) -> dict[str, str]:
+    def _match(self, table: Table) -> dict[str, str]:
+        """The training name of each of the table's columns that has one."""
+        if table.numbered and all(column.name.isdigit() for column in self.columns):
+            return {name: str(place) for name, place in table.places.items()}
+        if not table.has_header:
+            return self._match_positions(table, table.names)
+        if made_up(self.names) and is_numbering(table.names):
+            return self._match_positions(table, sorted(table.names, key=int))
         renames = {name: name for name in self.names if name in table.places}
         for name in self.names:
             if name not in renames and (found := table.find(name)) is not None:
                 renames.setdefault(found, name)
         return renames
 
-    def _match_positions(self, table: Table) -> dict[str, str]:
+    def _match_positions(self, table: Table, ordered: list[str]) -> dict[str, str]:
         inputs = [name for name in self.names if name != self.target]
         for names in (self.names, inputs):
-            if len(names) == len(table.names):
-                return dict(zip(table.names, names, strict=True))
+            if len(names) == len(ordered):
+                return dict(zip(ordered, names, strict=True))
         raise UserError(
-            f"{table.title} has {len(table.names)} columns without names, and the model was fitted "
+            f"{table.title} has {len(ordered)} columns without names, and the model was fitted "
             f"on {len(inputs)} besides the target. Give the same columns in the same order."
         )
 

@@ -4,19 +4,21 @@ import dataclasses
 import difflib
 import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from piven_jax.data.tables.cells import Cells, fold, quote, spread
+from piven_jax.data.tables.containers import as_frame, plain
 from piven_jax.data.tables.dates import Dates, check_dates, parse_dates, parse_times
 from piven_jax.data.tables.numbers import Numbers, check_numbers, decimal_marks, parse_numbers
 from piven_jax.data.tables.options import ReadOptions, check_size
 from piven_jax.errors import UserError
 
 _ROWS_FOR_DECIMAL_MARK = 1000
+_IN_MEMORY = ReadOptions()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,6 +31,7 @@ class Table:
       options: with the separator that was used, for a text file.
       notes: what the user should be told about how the table was read.
       has_header: False if the names are made up, so that only positions tell columns apart.
+      numbered: whether those positions are labels too, as in a data frame with columns 0, 1, ...
       aligned_to: the schema whose names it has, which `find` matches to no other spelling.
       whole: the table that this is a slice of. It settles what the slice alone leaves ambiguous.
     """
@@ -38,6 +41,7 @@ class Table:
     options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
     notes: tuple[str, ...] = ()
     has_header: bool = True
+    numbered: bool = False
     aligned_to: Any = None
     whole: "Table | None" = None
 
@@ -107,7 +111,8 @@ class Table:
     def cells(self, name: str) -> Cells:
         """A column, ready to be parsed."""
         name = self.require(name)
-        return Cells(name, self.frame[name], self.options, self.where, self.source is not None)
+        series = plain(self.frame[name], name)
+        return Cells(name, series, self.options, self.where, self.source is not None)
 
     def verbatim(self, name: str) -> pd.Series:
         """A column as it came, indexed from 0, to be carried to an output."""
@@ -205,42 +210,31 @@ class Table:
 
 
 def as_table(data: Any) -> Table:
-    """A `Table` from a data frame, a 2-D array or a list of rows. Does not change `data`."""
+    """A `Table` from anything that `as_frame` takes."""
     if isinstance(data, Table):
         return data
-    if not isinstance(data, pd.DataFrame) and hasattr(data, "to_pandas"):  # Arrow, Polars
-        data = data.to_pandas()
-    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
-        data = pd.DataFrame(list(data))
-    if not isinstance(data, pd.DataFrame):
-        # A list of mixed rows would otherwise turn into strings, "nan" among them.
-        array = np.asarray(data, dtype=object if isinstance(data, list | tuple) else None)
-        if array.ndim != 2:
-            raise UserError(
-                f"Expected rows by columns, not an array of shape {array.shape}. "
-                "Reshape your data: one column is array.reshape(-1, 1)."
-            )
-        data = pd.DataFrame(array)
-    return from_frame(data, source=None, options=ReadOptions())
+    return from_frame(as_frame(data), None, _IN_MEMORY, labelled=isinstance(data, pd.DataFrame))
 
 
-def from_frame(frame: pd.DataFrame, source: str | None, options: ReadOptions) -> Table:
-    """A `Table` of typed columns. Rows count from 1 in a file and from 0 in memory."""
-    title = source or "The data"
-    check_size(title, *frame.shape)
-    if frame.empty:
-        raise UserError(f"{title} has no {'columns' if len(frame) else 'rows'}. Give some.")
-    has_header = list(frame.columns) != list(range(frame.shape[1]))
-    names = column_names([str(name) if has_header else "" for name in frame.columns], title)
-    first = 1 if source else 0
-    rows = pd.RangeIndex(first, first + len(frame), name="row")
-    frame = frame.set_axis(names, axis="columns").set_axis(rows, axis="index").infer_objects()
-    for name, dtype in frame.dtypes.items():
-        if dtype.kind == "c":
-            raise UserError(f"Complex data not supported: split column {quote(name)} in two.")
-        if isinstance(dtype, pd.PeriodDtype):
-            frame[name] = frame[name].dt.to_timestamp()
-    return Table(frame, source, options, has_header=has_header)
+def from_frame(
+    frame: pd.DataFrame, source: str | None, options: ReadOptions, *, labelled: bool = False
+) -> Table:
+    """A `Table` of typed columns. Rows count from 1 in a file and from 0 in memory.
+
+    Args:
+      labelled: whether columns called 0, 1, ... came with those labels, as an array's do not.
+    """
+    title, (rows, width), labels = source or "The data", frame.shape, frame.columns.tolist()
+    check_size(title, rows, width)
+    if not (rows and width):
+        raise UserError(f"{title} has no {'columns' if rows else 'rows'}. Give some.")
+    has_header = not all(
+        isinstance(label, int | np.integer) and label == i for i, label in enumerate(labels)
+    )
+    names = column_names([str(label) if has_header else "" for label in labels], title)
+    frame, first = relabelled(frame, names), 1 if source else 0
+    frame.index = pd.RangeIndex(first, first + rows, name="row")
+    return Table(frame, source, options, (), has_header, numbered=labelled and not has_header)
 
 
 def relabelled(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
@@ -263,6 +257,11 @@ def column_names(header: Sequence[str], where: str) -> list[str]:
 def made_up(names: Sequence[str]) -> bool:
     """Whether these are the names that a table without any is given."""
     return all(name == f"column_{place}" for place, name in enumerate(names, 1))
+
+
+def is_numbering(names: Sequence[str]) -> bool:
+    """Whether these are the labels 0, 1, ... in some order."""
+    return set(names) == set(map(str, range(len(names))))
 
 
 def list_names(names: Sequence[str], most: int = 12) -> str:

@@ -1,78 +1,119 @@
-"""A workbook's size, found before it is loaded.
+"""Excel's and OpenDocument's workbooks: which sheet has the table, and its cells."""
 
-The reader holds the whole rectangle around a sheet's cells in memory, so one stray cell in a far
-corner of a small file would end the process.
-"""
-
-import re
-import zipfile
 from pathlib import Path
-from xml.etree import ElementTree
+from typing import Any
 
-from piven_jax.data.tables.options import MAX_UNPACKED_BYTES, check_size
+import pandas as pd
+import python_calamine as calamine
+
+from piven_jax.data.tables.cells import cell_text, fold, quote
+from piven_jax.data.tables.guard import try_reading
+from piven_jax.data.tables.layout import TOP_ROWS, find_layout
+from piven_jax.data.tables.options import ReadOptions, check_size
+from piven_jax.data.tables.table import Table, column_names, list_names
 from piven_jax.errors import UserError
 
-_XML_SUFFIXES = (".xlsx", ".xlsm")
-_BYTES_A_CHUNK = 2**20
-# A cell that has only a format closes its own tag, and does not count.
-_FILLED_CELL = re.compile(rb'c [^>]*?\br="([A-Z]{1,3})([0-9]{1,9})"[^>/]*>(?!</)')
+# Opening loads the shared text, and all of an .ods file. A sheet loads as a full rectangle.
+_LOAD = """
+from python_calamine import CalamineWorkbook
+workbook = CalamineWorkbook.from_filelike(open(path, "rb"))
+[workbook.get_sheet_by_name(name).to_python() for name in arguments]
+"""
 
 
-def check_unpacked_size(path: Path) -> None:
-    """Refuses a zipped workbook that is too large. The format itself limits an .xls file."""
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        if size > MAX_UNPACKED_BYTES:
-            raise UserError(
-                f"{path} unpacks to {size / 1e6:,.0f} MB and the limit for a workbook is "
-                f"{MAX_UNPACKED_BYTES / 1e6:,.0f} MB. Save the table as CSV or Parquet."
-            )
+def read_workbook(path: Path, options: ReadOptions) -> Table:
+    """Reads the sheet that the options name, or else the first with a table."""
+    try_reading(path, str(path), _LOAD)
+    with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as workbook:
+        sheet, notes = _choose_sheet(workbook, path, options.sheet)
+        source = _sheet_title(workbook, path, sheet.name)
+        check_size(source, sheet.height - 1, sheet.width)
+        first_row = sheet.start[0] + 1 if sheet.start else 1
+        rows = [
+            (number, cells)
+            for number, cells in enumerate(sheet.to_python(), first_row)
+            if number >= (options.header_line or 1)
+            and cells.count("") < len(cells)  # Far quicker, on the way to a stray cell.
+            and not all(map(_is_blank, cells))
+        ]
+    top = [(number, [cell_text(cell) for cell in cells]) for number, cells in rows[:TOP_ROWS]]
+    layout = find_layout(top, source, "row", options)
+    rows = rows[layout.first_row :]
+    index = pd.Index([number for number, _ in rows], name="row")
+    columns = {
+        name: _sheet_column([cells[place] for _, cells in rows], index)
+        for place, name in enumerate(column_names(layout.header, source))
+    }
+    frame = pd.DataFrame(columns, index=index)
+    return Table(frame, source, options, notes + layout.notes, has_header=options.header)
 
 
-def check_sheet_span(path: Path, sheet: str, source: str) -> None:
-    """Refuses a sheet of an .xlsx file as soon as a filled cell lies beyond the limits."""
-    if path.suffix.lower() not in _XML_SUFFIXES or not zipfile.is_zipfile(path):
-        return
-    with zipfile.ZipFile(path) as archive:
-        if (member := _member_of(archive, sheet)) is None:
-            return
-        # The span that a sheet declares is optional, and includes cells that are only formatted.
-        letters, row, rest = b"A", 1, b""
-        with archive.open(member) as file:
-            while chunk := file.read(_BYTES_A_CHUNK):
-                text, _, rest = (rest[:_BYTES_A_CHUNK] + chunk).rpartition(b"row>")
-                if cells := _FILLED_CELL.findall(text):
-                    columns = {letters, *(column for column, _ in cells)}
-                    letters = max(columns, key=lambda column: (len(column), column))
-                    row = max(row, int(cells[-1][1]))
-                    _check_corner(source, letters, row)
+def _sheet_title(workbook: Any, path: Path, name: str) -> str:
+    return f"{path} (sheet {quote(name)})" if len(workbook.sheet_names) > 1 else str(path)
 
 
-def _check_corner(source: str, letters: bytes, row: int) -> None:
-    width = sum(26**place * (letter - 64) for place, letter in enumerate(letters[::-1]))
+def _load_sheet(workbook: Any, path: Path, name: str) -> Any:
+    source = _sheet_title(workbook, path, name)
+    try_reading(path, source, _LOAD, name)
     try:
-        check_size(source, row - 1, width)
-    except UserError as error:
+        return workbook.get_sheet_by_name(name)
+    except calamine.CalamineError as error:
         raise UserError(
-            f"{error} If the table is smaller, delete the stray cells in column "
-            f"{letters.decode()} or row {row:,}."
-        ) from None
+            f"Cannot read {source}: {error}. Delete any stray cells far from the table, or save "
+            "it again."
+        ) from error
 
 
-def _member_of(archive: zipfile.ZipFile, sheet: str) -> str | None:
-    """Where a sheet's cells are stored; None in a workbook of unusual layout."""
-    try:
-        book, links = (
-            ElementTree.fromstring(archive.read(f"xl/{name}"))
-            for name in ("workbook.xml", "_rels/workbook.xml.rels")
-        )
-    except (KeyError, ElementTree.ParseError):
-        return None
-    targets = {link.get("Id"): link.get("Target", "") for link in links}
-    for entry in book.iterfind("{*}sheets/{*}sheet"):
-        if entry.get("name") == sheet:
-            link = next((value for key, value in entry.items() if key.endswith("}id")), None)
-            member = "xl/" + targets.get(link, "").removeprefix("/xl/")
-            return member if member in archive.namelist() else None
-    return None
+def _choose_sheet(workbook: Any, path: Path, wanted: str | None) -> tuple[Any, tuple[str, ...]]:
+    names = workbook.sheet_names
+    if wanted is not None:
+        by_place = {str(place): name for place, name in enumerate(names, 1)}
+        name = (by_place | {fold(name): name for name in names}).get(fold(str(wanted)))
+        if name is None:
+            raise UserError(f"{path} has no sheet {quote(wanted)}. It has {list_names(names)}.")
+        return _load_sheet(workbook, path, name), ()
+    visible = [
+        sheet.name
+        for sheet in workbook.sheets_metadata
+        if sheet.visible == calamine.SheetVisibleEnum.Visible
+        and sheet.typ == calamine.SheetTypeEnum.WorkSheet
+    ]
+    chosen, used = None, 0
+    for name in visible:
+        found = chosen is not None and _is_tabular(chosen)
+        if found and used > 1:
+            break
+        try:
+            sheet = _load_sheet(workbook, path, name)
+        except UserError:
+            if not found:
+                raise
+            used += 1  # Too large, but it was looked at only to say that there is a choice.
+            continue
+        used += bool(sheet.height)
+        if sheet.height and not found and (chosen is None or _is_tabular(sheet)):
+            chosen = sheet
+    if chosen is None:
+        raise UserError(f"{path} is empty. Give a table with a header and rows.")
+    note = f"{path}: read sheet {quote(chosen.name)} of {list_names(names)}; --sheet picks another."
+    return chosen, (note,) if used > 1 else ()
+
+
+def _is_tabular(sheet: Any) -> bool:
+    """False for a cover sheet with a few lines of text."""
+    return sheet.height > 1 and sheet.width > 1
+
+
+def _is_blank(cell: Any) -> bool:
+    return isinstance(cell, str) and not cell.strip()
+
+
+def _sheet_column(cells: list[Any], index: pd.Index) -> pd.Series:
+    """A column in its cells' common type. A sheet stores 1001 as 1001.0, which is no id."""
+    values = [None if _is_blank(cell) else cell for cell in cells]
+    series = pd.Series(values, index=index, dtype=object).infer_objects()
+    if series.dtype.kind == "f":
+        known = series.dropna()
+        if ((known % 1 == 0) & (known.abs() < 2**53)).all():
+            return series.astype("Int64")
+    return series

@@ -1,0 +1,129 @@
+"""The estimator's X, y, weights and column keys, as tables, arrays and names."""
+
+import numbers
+import warnings
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import DataConversionWarning
+
+from piven_jax.data.tables.containers import as_numbers
+from piven_jax.data.tables.schema import Schema
+from piven_jax.data.tables.table import Table, as_table, is_numbering, list_names, made_up
+from piven_jax.errors import UserError
+
+
+def read_rows(X: Any, min_rows: int = 1) -> Table:
+    """X as a table. An array that is too small is refused in scikit-learn's words."""
+    if isinstance(X, np.ndarray) and X.ndim == 2:
+        for count, least, what in [(len(X), min_rows, "sample"), (X.shape[1], 1, "feature")]:
+            if count < least:
+                raise UserError(
+                    f"X has {count} {what}(s) (shape={X.shape}) while a minimum of {least} is "
+                    "required. Give more."
+                )
+    return as_table(X)
+
+
+def read_new_rows(X: Any, schema: Schema, num_features: int) -> Table:
+    """X under the training table's names."""
+    table = read_rows(X)
+    by_position = not table.has_header
+    if made_up(schema.names) and table.has_header and not made_up(table.names):
+        by_position = True
+        if not is_numbering(table.names):
+            warnings.warn(
+                f"X has the columns {list_names(table.names, 4)}, but the model was fitted without "
+                "names, so they are matched by position.",
+                stacklevel=4,
+            )
+            table = as_table(table.frame.set_axis(range(len(table.names)), axis="columns"))
+    if by_position and len(table.names) != num_features:
+        raise UserError(
+            f"X has {len(table.names)} features, but PivenRegressor is expecting {num_features} "
+            "features as input. Give the same columns in the same order."
+        )
+    return schema.align(table)
+
+
+def read_targets(X: Any, y: Any, num_rows: int) -> np.ndarray:
+    """One finite number for each of X's rows."""
+    if y is None:
+        raise UserError("This requires y to be passed, but the target y is None.")
+    targets = _beside(X, y, "y", num_rows, finite=True)
+    if len(getattr(y, "shape", ())) == 2:
+        message = "A column-vector y was passed when a 1d array was expected. Pass one dimension."
+        warnings.warn(message, DataConversionWarning, stacklevel=3)
+    return targets
+
+
+def read_weights(X: Any, weights: Any, num_rows: int) -> np.ndarray | None:
+    """One number for each of X's rows, or NaN, which `weigh` refuses; None for no weights."""
+    return None if weights is None else _beside(X, weights, "sample_weight", num_rows, finite=False)
+
+
+def feature_names(X: Any, table: Table) -> np.ndarray | None:
+    """scikit-learn's `feature_names_in_`, which only columns named by strings have."""
+    names = X.columns.tolist() if isinstance(X, pd.DataFrame) else table.names
+    named = table.has_header and all(isinstance(name, str) for name in names)
+    return np.array(names, object) if named else None
+
+
+def column_name(X: Any, table: Table, key: Any) -> Any:
+    """The name of the column with this label or, failing that, at this position. None stays."""
+    if key is None:
+        return None
+    if isinstance(key, bool | np.bool_) or not isinstance(key, Hashable):
+        raise UserError(f"{key!r} is not a column. Give its label or its position in X.")
+    labels = X.columns.tolist() if isinstance(X, pd.DataFrame) else []
+    if key in labels:  # As in pandas, a whole number is a label before it is a position.
+        return table.names[labels.index(key)]
+    if not isinstance(key, numbers.Integral):
+        return str(key)
+    if not -len(table.names) <= int(key) < len(table.names):
+        raise UserError(f"X has {len(table.names)} columns, so none at position {key}.")
+    return table.names[int(key)]
+
+
+def column_names(X: Any, table: Table, keys: Any) -> list[str]:
+    """As `column_name`, for one key, several, or a mask with a truth value for each column."""
+    if isinstance(keys, pd.Series) and keys.dtype.kind == "b" and keys.index.dtype.kind == "O":
+        keys = keys.index[keys]  # Such as X.dtypes == object, in whatever order.
+    several = np.iterable(keys) and not isinstance(keys, str)
+    keys = list(keys) if several else [] if keys is None else [keys]
+    if not (several and keys and all(isinstance(key, bool | np.bool_) for key in keys)):
+        return [column_name(X, table, key) for key in keys]
+    if len(keys) != len(table.names):
+        raise UserError(
+            f"A mask of columns has {len(keys)} values, and X has {len(table.names)} columns. "
+            "Give one for each, or the columns' labels."
+        )
+    return [name for name, chosen in zip(table.names, keys, strict=True) if chosen]
+
+
+def _beside(X: Any, values: Any, name: str, num_rows: int, *, finite: bool) -> np.ndarray:
+    column = as_numbers(values, name, finite=finite)
+    if len(column) != num_rows:
+        raise UserError(
+            f"{name} must have one finite number for each row of X: their lengths are "
+            f"inconsistent, {len(column):,} and {num_rows:,}."
+        )
+    indexed = isinstance(X, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame)
+    if indexed and _reordered(X.index, values.index):
+        warnings.warn(
+            f"The indexes of X and {name} differ in order, and rows are matched by position. To "
+            f"match them by index, pass {name}.loc[X.index].",
+            stacklevel=4,
+        )
+    return column
+
+
+def _reordered(ours: pd.Index, theirs: pd.Index) -> bool:
+    """Whether most labels are in both, in another order. A reset index shares some by chance."""
+    if ours.equals(theirs) or ours.nlevels != theirs.nlevels:
+        return False
+    shared = ours.isin(theirs)
+    enough = shared.all() if ours.equals(pd.RangeIndex(len(ours))) else shared.mean() > 0.5
+    return bool(enough and not ours[shared].equals(theirs[theirs.isin(ours)]))
