@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from piven_jax.configs import images
+from piven_jax.data.images.listings import DataSettings
 from piven_jax.launch.overrides import apply_overrides
 from piven_jax.learners.registry import get_learner, resolve_config
 
@@ -61,8 +62,6 @@ def tiny(labels, **fields):
 def set_up(config):
     """The blueprint and the course."""
     (spec,) = resolve_config(config.to_dict())
-    from piven_jax.data.images.splits import DataSettings
-
     DataSettings(**config.data)
     return get_learner(spec.method, "images").set_up(spec)[:2]
 

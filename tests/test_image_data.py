@@ -14,15 +14,16 @@ from small_images import face, noisy, write_bone_age, write_folder, write_imdb
 
 from piven_jax.data.images import pipeline, pixels
 from piven_jax.data.images.feature_cache import cached_features
-from piven_jax.data.images.prepared import ImageSet
-from piven_jax.data.images.splits import DataSettings, make_splits, open_dataset
+from piven_jax.data.images.listings import DataSettings, find_listing
+from piven_jax.data.images.prepared import ImageSet, prepare
+from piven_jax.data.images.splits import make_splits
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.errors import UserError
 
 
 def dataset(name="folder", labels=None, **fields):
     data = DataSettings((8, 8), labels=labels and str(labels), **fields)
-    return open_dataset(name, data, ReadOptions(), print)
+    return prepare(find_listing(name, data, ReadOptions(), print), data)
 
 
 def saved(image, kind="PNG", **options):

@@ -12,9 +12,10 @@ import pandas as pd
 from ml_collections import ConfigDict
 
 from piven_jax.data.images.files import ImageFiles, Images
+from piven_jax.data.images.listings import DataSettings, find_listing
 from piven_jax.data.images.pixels import list_problems
-from piven_jax.data.images.prepared import ImageSet
-from piven_jax.data.images.splits import DataSettings, Split, make_splits, open_dataset
+from piven_jax.data.images.prepared import ImageSet, prepare
+from piven_jax.data.images.splits import Split, make_splits
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.schema import Encoded
 from piven_jax.data.tables.table import Table, as_table
@@ -64,7 +65,9 @@ class ImageBenchmark(NamedTuple):
     def open(cls, config: ConfigDict, options: ReadOptions | None = None) -> "ImageBenchmark":
         """Reads and checks every image, unless the cache has them."""
         data, notes = DataSettings(**config.data), list[str]()
-        images = open_dataset(config.dataset, data, options or ReadOptions(), notes.append)
+        images = prepare(
+            find_listing(config.dataset, data, options or ReadOptions(), notes.append), data
+        )
         splits = make_splits(images, data, config.num_splits)
         if np.ptp(images.targets) == 0:
             raise UserError(

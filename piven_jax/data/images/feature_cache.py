@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import shutil
 import zlib
 from collections.abc import Callable
@@ -66,12 +65,10 @@ def cached_features(
         places = np.searchsorted(positions, wanted).tolist()
         for row, place, view in zip(features, places, views.tolist(), strict=True):
             path = files[view][place // _CHUNK]
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                if os.preadv(descriptor, [row], place % _CHUNK * row_bytes) != row_bytes:
+            with path.open("rb", buffering=0) as file:
+                file.seek(place % _CHUNK * row_bytes)
+                if file.readinto(row) != row_bytes:
                     raise UserError(f"{path} was cut short. Run the same command again.")
-            finally:
-                os.close(descriptor)
         return features
 
     return Source(read, views)

@@ -1,7 +1,9 @@
 """Each dataset's label files, read into one list of images."""
 
+import dataclasses
 import io
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ from piven_jax.data.images.archives import Opener, index_files
 from piven_jax.data.images.files import find_file
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.reading import read_table
-from piven_jax.errors import UserError
+from piven_jax.errors import UserError, check_at_least, unknown
 
 _ZENODO = "https://zenodo.org/records/1327317/files/"
 _ETH = "https://data.vision.ee.ethz.ch/cvl/rrothe/imdb-wiki/static/"
@@ -23,6 +25,37 @@ _BONE_AGE_HELP = (
     "'Bone age ground truth.xlsx' (non-commercial use), and put both, zipped or not, in"
 )
 _MATLAB_DAY_OF_1970 = 719_529
+_UNITS = {"hc18": "mm", "bone_age": "months", "imdb": "years", "wiki": "years"}
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSettings:
+    """The `data` section of a config. The last five fields are for a user's own folder.
+
+    Attributes:
+      size, views: the learner's, which checks them.
+      num_folds: split k tests on fold k, unless the owners have a test set.
+      validation_share: of the images that are not tested.
+      shared_validation: set the same validation subjects aside for all splits and never test
+        them, so that settings may be chosen on them.
+    """
+
+    size: tuple[int, int]
+    num_folds: int = 5
+    validation_share: float = 0.2
+    shared_validation: bool = False
+    views: int = 0
+    skip_unreadable: bool = False
+    labels: str | None = None
+    folder: str | None = None
+    file_column: str = "file"
+    target_column: str = "target"
+    subject_column: str | None = None
+
+    def __post_init__(self) -> None:
+        check_at_least("data.num_folds", self.num_folds, 2)
+        if not 0 < self.validation_share < 1:
+            raise UserError("data.validation_share must lie between 0 and 1, such as 0.2.")
 
 
 class Entry(NamedTuple):
@@ -44,7 +77,16 @@ class Entry(NamedTuple):
     is_test: bool = False
 
 
-def raw_folder(name: str, instructions: str) -> Path:
+class Listing(NamedTuple):
+    """A dataset. Its `sources` are quick to find, and different whenever the raw files are."""
+
+    name: str
+    unit: str
+    sources: object
+    entries: Callable[[], list[Entry]]
+
+
+def _raw_folder(name: str, instructions: str) -> Path:
     """The folder of a dataset that must be fetched by hand."""
     folder = download.find(name)
     if folder is None:
@@ -53,7 +95,7 @@ def raw_folder(name: str, instructions: str) -> Path:
     return folder
 
 
-def hc18_folders() -> list[Path]:
+def _hc18_folders() -> list[Path]:
     """Where HC18's labels and images are, after downloading whichever is missing."""
     folder = download.fetch(download.RawFile(f"hc18/{_HC18_LABELS}", _ZENODO + _HC18_LABELS)).parent
     if (folder / "training_set").is_dir() or (folder / "images.zip").exists():
@@ -62,7 +104,7 @@ def hc18_folders() -> list[Path]:
     return list(dict.fromkeys([download.fetch(source).parent, folder]))
 
 
-def list_hc18(folders: list[Path]) -> list[Entry]:
+def _list_hc18(folders: list[Path]) -> list[Entry]:
     """Head circumference in mm. Files with the same leading number are of one examination."""
     # Two parts of each path, since the challenge's unlabelled test set reuses the names.
     files = {name: read for folder in folders for name, read in index_files(folder, 2).items()}
@@ -76,12 +118,7 @@ def list_hc18(folders: list[Path]) -> list[Entry]:
     ]
 
 
-def bone_age_folders() -> list[Path]:
-    """Where the RSNA bone age files are."""
-    return [raw_folder("bone_age", _BONE_AGE_HELP)]
-
-
-def list_bone_age(folders: list[Path]) -> list[Entry]:
+def _list_bone_age(folders: list[Path]) -> list[Entry]:
     """Bone age in months: the training images, then the owners' 200 test images."""
     files, entries = index_files(folders[0]), []
     for is_test, (file, *columns) in enumerate(
@@ -102,12 +139,7 @@ def _faces_help(part: str) -> str:
     return f"Download {_ETH}{part}_crop.tar (academic use only) and put it, unpacked or not, in"
 
 
-def faces_folders(part: str) -> list[Path]:
-    """Where the "imdb" or the "wiki" part of IMDB-WIKI is."""
-    return [raw_folder(part, _faces_help(part))]
-
-
-def list_faces(part: str, folders: list[Path]) -> list[Entry]:
+def _list_faces(part: str, folders: list[Path]) -> list[Entry]:
     """Age in whole years, of photos with one clear face, a known gender and an age of 0 to 100."""
     from scipy.io import loadmat, matlab
 
@@ -162,49 +194,54 @@ def _labels(
     return frame[key].fillna("").tolist(), targets.tolist()
 
 
-class FolderLabels(NamedTuple):
-    """A user's own images and their table of targets.
-
-    Attributes:
-      labels: the table, in any format that `read_table` takes.
-      folder: what the file names are relative to; None for the table's own folder.
-      subject_column: images that share a value in it stay in one fold.
-    """
-
-    labels: Path
-    folder: Path | None = None
-    file_column: str = "file"
-    target_column: str = "target"
-    subject_column: str | None = None
-    options: ReadOptions = ReadOptions()
-
-
-def list_folder(
-    source: FolderLabels, note: Callable[[str], Any]
-) -> tuple[list[Entry], list[Path | None]]:
-    """The entries of a user's table, and the file of each. `note` is told how it was read."""
-    folder = source.folder or source.labels.parent
-    table = read_table(source.labels, source.options)
-    if not folder.is_dir():
+def _list_own(data: DataSettings, options: ReadOptions, note: Callable[[str], Any]) -> Listing:
+    """A user's table of file names and targets."""
+    if not data.labels:
+        raise UserError("Name the table of file names and targets with --config.data.labels.")
+    table = read_table(labels := Path(data.labels).expanduser(), options)
+    if not (folder := Path(data.folder or labels.parent).expanduser()).is_dir():
         raise UserError(f"There is no folder {folder}. Check --config.data.folder.")
     for remark in table.notes:
         note(remark)
-    names = table.text(table.require(source.file_column, "--config.data.file_column"))
-    column = table.require(source.target_column, "--config.data.target_column")
+    names = table.text(table.require(data.file_column, "--config.data.file_column"))
+    column = table.require(data.target_column, "--config.data.target_column")
     targets = table.numbers(column)
     for gaps, what in ((names == "", "file name"), (np.isnan(targets), f"number in {column!r}")):
         if gaps.any():
             where = table.where(int(np.argmax(gaps)))
             raise UserError(f"{where} has no {what}. Fill it in, or delete the row.")
     subjects = [""] * len(table)
-    if source.subject_column:
-        column = table.require(source.subject_column, "--config.data.subject_column")
-        subjects = table.labels(column).tolist()
-    paths = [find_file(folder, name) for name in names]
-    entries = [
-        Entry(row, name, path.read_bytes if path else None, float(target), subject)
-        for row, (name, path, target, subject) in enumerate(
-            zip(names, paths, targets, subjects, strict=True)
-        )
-    ]
-    return entries, paths
+    if name := data.subject_column:
+        subjects = table.labels(table.require(name, "--config.data.subject_column")).tolist()
+    entries, sources = [], []
+    for row, (name, *labelled) in enumerate(zip(names, targets.tolist(), subjects, strict=True)):
+        path = find_file(folder, name)
+        entries.append(Entry(row, name, path.read_bytes if path else None, *labelled))
+        sources.append((name, path and _stamp(path), *labelled))
+    return Listing("own_images", "", sources, lambda: entries)
+
+
+def _stamp(path: Path) -> tuple[str, tuple[int, int]]:
+    return str(path.absolute()), (path.stat().st_size, path.stat().st_mtime_ns)
+
+
+def find_listing(
+    name: str, data: DataSettings, options: ReadOptions, note: Callable[[str], Any]
+) -> Listing:
+    """The dataset of that name. `note` is told how a user's table was read."""
+    if name == "folder":
+        return _list_own(data, options, note)
+    if name not in _UNITS:
+        raise unknown("dataset", name, [*_UNITS, "folder"])
+    if data.labels or data.folder:
+        raise UserError(f"{name} has its own labels. For yours, use --config=images:folder.")
+    if name == "hc18":
+        folders, entries = _hc18_folders(), _list_hc18
+    elif name == "bone_age":
+        folders, entries = [_raw_folder(name, _BONE_AGE_HELP)], _list_bone_age
+    else:
+        folders, entries = [_raw_folder(name, _faces_help(name))], partial(_list_faces, name)
+    # Two levels see a new archive, label file or subfolder, without a walk over every image.
+    tops = [path for folder in folders for path in sorted(folder.iterdir())]
+    below = [path for top in tops if top.is_dir() for path in sorted(top.iterdir())]
+    return Listing(name, _UNITS[name], list(map(_stamp, tops + below)), partial(entries, folders))

@@ -1,50 +1,15 @@
-"""A benchmark's images: the dataset, and its splits."""
+"""A benchmark's splits of an image dataset."""
 
-import dataclasses
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from piven_jax.data.images import builders
-from piven_jax.data.images.listings import FolderLabels
-from piven_jax.data.images.prepared import ImageSet, prepare
-from piven_jax.data.tables.options import ReadOptions
-from piven_jax.errors import UserError, check_at_least, unknown
+from piven_jax.data.images.listings import DataSettings
+from piven_jax.data.images.prepared import ImageSet
+from piven_jax.errors import UserError
 from piven_jax.folds import assign_folds, hold_out, subject_units
 
 _FOLD_SEED = 0  # not the run's, so that any two runs are tested on the same images
-
-
-@dataclasses.dataclass(frozen=True)
-class DataSettings:
-    """The `data` section of a config. The last five fields are for a user's own folder.
-
-    Attributes:
-      size, views: the learner's, which checks them.
-      num_folds: split k tests on fold k, unless the owners have a test set.
-      validation_share: of the images that are not tested.
-      shared_validation: set the same validation subjects aside for all splits and never test
-        them, so that settings may be chosen on them.
-    """
-
-    size: tuple[int, int]
-    num_folds: int = 5
-    validation_share: float = 0.2
-    shared_validation: bool = False
-    views: int = 0
-    skip_unreadable: bool = False
-    labels: str | None = None
-    folder: str | None = None
-    file_column: str = "file"
-    target_column: str = "target"
-    subject_column: str | None = None
-
-    def __post_init__(self) -> None:
-        check_at_least("data.num_folds", self.num_folds, 2)
-        if not 0 < self.validation_share < 1:
-            raise UserError("data.validation_share must lie between 0 and 1, such as 0.2.")
 
 
 class Split(NamedTuple):
@@ -53,31 +18,6 @@ class Split(NamedTuple):
     training: np.ndarray
     validation: np.ndarray
     test: np.ndarray
-
-
-def open_dataset(
-    name: str, data: DataSettings, options: ReadOptions, note: Callable[[str], Any]
-) -> ImageSet:
-    """Prepares the dataset if the cache lacks it. That reads and checks every image."""
-    if name != "folder":
-        if name not in builders.PUBLIC:
-            raise unknown("dataset", name, [*builders.PUBLIC, "folder"])
-        if data.labels or data.folder:
-            raise UserError(f"{name} has its own labels. For yours, use --config=images:folder.")
-        return prepare(builders.PUBLIC[name](data.size, data.skip_unreadable))
-    if not data.labels:
-        raise UserError(
-            "Name the table of file names and targets with --config.data.labels=labels.csv."
-        )
-    source = FolderLabels(
-        Path(data.labels).expanduser(),
-        Path(data.folder).expanduser() if data.folder else None,
-        data.file_column,
-        data.target_column,
-        data.subject_column,
-        options,
-    )
-    return prepare(builders.OwnImages(source, data.size, data.skip_unreadable, note))
 
 
 def make_splits(images: ImageSet, data: DataSettings, count: int) -> list[Split]:
