@@ -90,7 +90,7 @@ def _fields() -> ConfigDict:
     config = base_config()
     config.dataset = placeholder(str)
     config.num_splits = 1
-    config.calibration = "none"
+    config.calibration = placeholder(str)
     config.epochs = placeholder(int)
     config.batch_size = placeholder(int)
     config.learning_rate = placeholder(float)

@@ -222,7 +222,7 @@ def test_a_version_1_workdir_predicts_reports_and_goes_on(tmp_path, capsys):
     before, history = predictions(workdir), pd.read_csv(workdir / "history.csv")
     rows = predicted(workdir, moved.parent, tmp_path / "out.csv")
     np.testing.assert_allclose(rows[BOUNDS].iloc[before.row], before[BOUNDS], atol=1e-2)
-    images.image_plots.compare_runs(tmp_path, {"old": workdir})
+    images.image_plots.compare_runs({"old": workdir})
     images.run(tiny(moved, epochs=3, num_splits=1), workdir)
     assert "Resuming split 0 after step 8 of 12" in capsys.readouterr().err
     pd.testing.assert_frame_equal(pd.read_csv(workdir / "history.csv")[:2], history)

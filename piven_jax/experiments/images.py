@@ -22,14 +22,12 @@ from piven_jax.data.tables.table import Table, as_table
 from piven_jax.errors import UserError, check_at_least
 from piven_jax.experiments.results import Outcome, assemble, describe, write_outcomes
 from piven_jax.experiments.workdir import check_fits, claim, read_results, write_results
-from piven_jax.intervals import Interval
 from piven_jax.learners.contract import Spec, merged
 from piven_jax.learners.images import ImageEnsembles, ImageNetworks
 from piven_jax.learners.registry import get_learner, resolve_config
 from piven_jax.messages import say, tell
 from piven_jax.model import fitting, image_workdirs, saving
 from piven_jax.model.fitting import Built, Plan, Prepared
-from piven_jax.model.model import Model
 from piven_jax.neural import distributed
 from piven_jax.neural.training.checkpoints import Checkpoints
 from piven_jax.neural.training.image_programs import weights_checksum
@@ -98,12 +96,18 @@ class ImageBenchmark(NamedTuple):
             prepared.append(own._replace(validation=rows))
         return prepared
 
-    def interval(self, model: Model, positions: np.ndarray, *, raw: bool = False) -> Interval:
-        """A split's model's intervals. Without calibration they are just as the networks gave."""
-        forecast = model.uncalibrated(table := self.table(positions))
-        if raw or model.calibrated_by == "none":
-            return forecast.interval(model.alpha)
-        return model.bounds(model.calibrated(table, forecast), model.alpha)
+    def outcome(self, built: Built, positions: np.ndarray, *, raw: bool = False) -> Outcome:
+        """What a split's model says of these images; with `raw`, before any calibration."""
+        model, table, images = built.model, self.table(positions), self.images
+        forecast = model.uncalibrated(table) if raw else model.forecast(table)
+        has_bounds = _learner(model.spec).has_bounds or bool(forecast.rulers)
+        tested = images.rows[positions], images.targets[positions], forecast.interval(model.alpha)
+        history = self.rescaled(built.fitted.history)
+        return Outcome(*tested, has_bounds, history, built.fitted.diverged)
+
+    def rescaled(self, figures: Mapping[str, Any]) -> dict[str, Any]:
+        """With widths in standard deviations of the target."""
+        return {k: v / self.images.targets.std() if "mpiw" in k else v for k, v in figures.items()}
 
 
 def run(
@@ -134,9 +138,10 @@ def run(
         own = {**_learner(spec).settings(spec), "method": spec.method}
         settings = merged({k: v for k, v in config.to_dict().items() if k != "tuned"}, own)
         settings["loss"], folder = own["loss"], nested if methods else Path(workdir)
+        settings["calibration"] = None if config.calibration == "none" else config.calibration
         # Now, as preparing a dataset can take an hour.
         check_fits(folder, {"experiment": "images", **settings}, _MAY_CHANGE)
-        runs[folder] = Plan(spec, calibration=config.calibration), settings
+        runs[folder] = Plan(spec, calibration=config.calibration or "none"), settings
 
     checksum = weights_checksum(_learner(spec).set_up(spec).blueprint.load_pretrained())
     benchmark = ImageBenchmark.open(config, options)
@@ -180,67 +185,46 @@ def _run_one(
 ) -> dict[str, Any]:
     """Trains the rest of each split, which may be nothing, and tests each member's best state."""
     started, folder, (images, _, splits) = time.perf_counter(), resume.folder.parent, benchmark
-    target_std = float(images.targets.std())
-
-    def rescaled(figures: Mapping[str, Any]) -> dict[str, Any]:
-        return {k: v / target_std if "mpiw" in k else v for k, v in figures.items()}
 
     @contextlib.contextmanager
     def logs(name: str) -> Iterator[Callable[[int, Mapping[str, Any]], None]]:
         with scalar_log(folder / "tensorboard" / name) as log:
-            yield lambda epoch, figures: log(epoch, rescaled(figures))
+            yield lambda epoch, figures: log(epoch, benchmark.rescaled(figures))
 
     how = {"logs": logs} if distributed.is_writer() else {}
     built = fitting.fit_all(prepared, progress=True, resume=resume, **how)
-    has_bounds = _learner(prepared[0].plan.spec).has_bounds or settings["calibration"] != "none"
 
-    def outcome(own: Built, split: Split, part: str) -> Outcome:
-        at, history = getattr(split, part), rescaled(own.fitted.history)
-        extras = {
-            "images": {name: len(positions) for name, positions in split._asdict().items()},
-            "best_epochs": cast(ImageEnsembles, own.model.predictor).best_epochs,
-        }
-        tested = images.rows[at], images.targets[at], benchmark.interval(own.model, at)
-        return Outcome(*tested, has_bounds, history, own.fitted.diverged, extras)
+    def scored(part: str, raw: bool = False) -> tuple[list[Outcome], dict[str, Any]]:
+        pairs = zip(built, splits, strict=True)
+        outcomes = [benchmark.outcome(own, getattr(split, part), raw=raw) for own, split in pairs]
+        return outcomes, assemble(settings, outcomes, float(images.targets.std()))
 
-    tested, validated = (
-        [outcome(*pair, part) for pair in zip(built, splits, strict=True)]
-        for part in ("test", "validation")
-    )
-    results = assemble(settings, tested, target_std) | {
+    outcomes, results = scored("test")
+    for entry, split, own in zip(results["splits"], splits, built, strict=True):
+        entry["images"] = {part: len(positions) for part, positions in split._asdict().items()}
+        entry["best_epochs"] = cast(ImageEnsembles, own.model.predictor).best_epochs
+    if built[0].model.calibrated_by != "none":
+        results["uncalibrated"] = scored("test", raw=True)[1]["summary"]
+    results |= {
         "unit": images.unit,
-        "validation": assemble(settings, validated, target_std)["summary"],
+        "validation": scored("validation")[1]["summary"],
         "paper": paper_image_row(settings["dataset"], settings["method"], alpha=settings["alpha"]),
         "skipped": images.skipped,
     }
     if not distributed.is_writer():
         return results
-    results["plots"] = _write_files(folder, benchmark, built[0], tested, results)
-    return write_results(folder, "images", results | {"seconds": time.perf_counter() - started})
-
-
-def _write_files(
-    folder: Path,
-    benchmark: ImageBenchmark,
-    first: Built,
-    outcomes: Sequence[Outcome],
-    results: Mapping[str, Any],
-) -> list[str]:
-    """All but `results.json`. Returns the names of the plots."""
-    images, tests = benchmark.images, [split.test for split in benchmark.splits]
     write_outcomes(folder, outcomes)
-    saving.save_model(first.model, folder / image_workdirs.MODEL_FOLDER, overwrite=True)
+    saving.save_model(built[0].model, folder / image_workdirs.MODEL_FOLDER, overwrite=True)
     (folder / image_workdirs.OLD_FILE).unlink(missing_ok=True)
-
-    tested = np.unique(np.concatenate(tests))
+    tested, first = np.unique(np.concatenate([split.test for split in splits])), outcomes[0]
     shown = tested[image_plots.choose_examples(images.targets[tested])]
     image_plots.write_examples(folder, images.rows[shown], images.read(shown), images.unit)
-    drawn = image_plots.draw_run(folder, results["method"])
+    results["plots"] = [*image_plots.draw_run(folder, settings["method"]), "intervals.png"]
     plots.sorted_intervals(
         folder / "intervals.png",
-        outcomes[0].interval,
-        outcomes[0].targets,
-        title=f"{results['method']} on {results['dataset']}: first split",
-        has_bounds=outcomes[0].has_bounds,
+        first.interval,
+        first.targets,
+        title=f"{settings['method']} on {settings['dataset']}: first split",
+        has_bounds=first.has_bounds,
     )
-    return [*drawn, "intervals.png"]
+    return write_results(folder, "images", results | {"seconds": time.perf_counter() - started})
