@@ -52,7 +52,7 @@ def by_crepes(x, errors, held_out, new, points):
 
 
 def compare(name):
-    X, y, X_new, truth = load_split(name, 0)
+    X, y, X_new, truth = load_split(name, 0)[2:]
     dense = pd.get_dummies(pd.concat([X, X_new])).to_numpy(float)
     dense = (dense - dense[: len(X)].mean(axis=0)) / (dense[: len(X)].std(axis=0) + 1e-9)
     x, new, y, truth = dense[: len(X)], dense[len(X) :], np.asarray(y), np.asarray(truth)
