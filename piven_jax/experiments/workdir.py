@@ -51,8 +51,6 @@ def check_fits(workdir: Path, settings: Mapping[str, Any], may_change: Collectio
         return False
     stored, wanted = flatten(read_config(workdir)), flatten(to_json(settings))
     # A setting that a later release adds is absent from older folders, which must still open.
-    if stored.get("experiment") == "images":
-        stored.setdefault("calibration", "none")
     stored = {it: None for it in wanted if wanted[it] and it.startswith(_OFF_IF_ABSENT)} | stored
     changed = [name for name in wanted if name in stored and stored[name] != wanted[name]]
     for name in changed:
