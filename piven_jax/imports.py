@@ -21,7 +21,13 @@ def import_object(name: str, kind: str = "method") -> Any:
         ) from error
 
 
-def name_of(part: Any) -> str | None:
-    """The "module:name" that would import `part`, or None if there is none."""
-    module, name = getattr(part, "__module__", ""), getattr(part, "__qualname__", "")
-    return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is part else None
+def name_of(part: Any, kind: str) -> str:
+    """The shortest "module:name" that imports `part`."""
+    path, name = getattr(part, "__module__", "").split("."), getattr(part, "__qualname__", "")
+    for module in (".".join(path[: depth + 1]) for depth in range(len(path))):
+        if getattr(sys.modules.get(module), name, None) is part:
+            return f"{module}:{name}"
+    raise UserError(
+        f"The {kind} cannot be saved, as it has no name to import it by. Define it as a class or a "
+        "function at the top level of a module, and pass that."
+    )

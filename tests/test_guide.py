@@ -94,6 +94,17 @@ def check_own_method(names):
     assert "| diabetes | winkler:METHOD | 5 |" in page
 
 
+def check_own_parts(names):
+    assert all(len(code.splitlines()) < 30 for _, code in blocks(GUIDE / "own-parts.md"))
+    rows = pd.read_csv("runs/linen/predictions.csv")
+    assert np.std(rows.point - rows.target) < 0.85 * rows.target.std()
+    np.testing.assert_array_equal(
+        names["loaded"].predict(names["X"]), names["model"].predict(names["X"])
+    )
+    assert names["model"].score(names["X"][1500:], names["y"][1500:]) > 0.85
+    assert metrics.picp(names["interval"], names["y"][1500:]) == pytest.approx(0.9, abs=0.04)
+
+
 def check_scoring(names):
     scores = read_json("scores.json")
     assert scores["overall"]["coverage"] == pytest.approx(0.9, abs=0.015)

@@ -119,7 +119,8 @@ class Networks(Learner):
         programs: dict[tuple, list[int]] = {}
         for number, recipe in enumerate(recipes):
             static = [value for name, value in vars(recipe).items() if name not in TRACED]
-            programs.setdefault((*static, recipe.init_std is None), []).append(number)
+            kinds = recipe.init_std is None, jobs[number].validation is None
+            programs.setdefault((*static, *kinds), []).append(number)
         fitted: dict[int, Fitted] = {}
         for place, numbers in enumerate(programs.values()):
             own = resume
@@ -131,43 +132,55 @@ class Networks(Learner):
         return [fitted[number] for number in range(len(jobs))]
 
     def _fit_together(self, jobs: Sequence[Job], **how: Any) -> list[Fitted]:
-        tables = list(dict.fromkeys(job.rows for job in jobs))
-        dense = {rows: fit_dense(rows.inputs.features, rows.inputs.categorical) for rows in tables}
+        dense = {
+            rows: fit_dense(rows.inputs.features, rows.inputs.categorical)
+            for rows in {job.rows for job in jobs}
+        }
+        # Each table, under the training rows that set its encoding.
+        tables = list(
+            dict.fromkeys(
+                (job.rows, rows) for job in jobs for rows in (job.rows, job.validation) if rows
+            )
+        )
         width = max(encoding.width for encoding in dense.values())
-        each = [_padded(dense[rows].apply(rows.inputs.features), width) for rows in tables]
+        each = [_padded(dense[own].apply(rows.inputs.features), width) for own, rows in tables]
         features = each[0] if len(each) == 1 else np.concatenate(each)
-        starts = dict(zip(tables, np.cumsum([0, *map(len, tables)]), strict=False))
-        tasks = [
-            [
+        targets = np.concatenate([rows.targets for _, rows in tables])
+        weights = np.concatenate(
+            [np.ones(len(r)) if r.weights is None else r.weights for _, r in tables]
+        )
+        places = dict(
+            zip(
+                tables,
+                np.split(np.arange(len(targets)), np.cumsum([*map(len, each)])),
+                strict=False,
+            )
+        )
+
+        def tasks_of(job: Job) -> list[Task]:
+            settings = self.settings(job.spec)
+            return [
                 Task(
-                    starts[job.rows] + rows,
+                    places[job.rows, job.rows][rows],
                     job.split * _MOST_FOLDS + fold if job.cross else job.split,
-                    {"alpha": job.spec.alpha, **job.spec.options.get("loss", {})},
+                    {"alpha": job.spec.alpha, **settings["loss"]},
                     {name: settings[name] for name in TRACED},
                     job.spec.seed,
+                    places[job.rows, job.validation] if job.validation else None,
                 )
                 for fold, rows in enumerate(fold_rows(job))
             ]
-            for job, settings in ((job, self.settings(job.spec)) for job in jobs)
-        ]
-        targets = np.concatenate([rows.targets for rows in tables])
-        weights = np.concatenate(
-            [np.ones(len(r)) if r.weights is None else r.weights for r in tables]
-        )
+
+        tasks, fitted = [tasks_of(job) for job in jobs], []
         flat = [task for own in tasks for task in own]
         trained = iter(
             fit_ensembles(features, targets, flat, method=self.method, weights=weights, **how)
         )
-        return [
-            _fitted(
-                job,
-                Ensembles(
-                    job.spec, dense[job.rows], [next(trained) for _ in own], self._levels(job.spec)
-                ),
-                features[starts[job.rows] :][: len(job.rows)],
-            )
-            for job, own in zip(jobs, tasks, strict=True)
-        ]
+        for job, own in zip(jobs, tasks, strict=True):
+            ensembles = [next(trained) for _ in own]
+            predictor = Ensembles(job.spec, dense[job.rows], ensembles, self._levels(job.spec))
+            fitted.append(_fitted(job, predictor, each[tables.index((job.rows, job.rows))]))
+        return fitted
 
     def _levels(self, spec: Spec) -> np.ndarray:
         """A method's quantiles are those of its own way to merge members, and of no other."""

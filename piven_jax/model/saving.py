@@ -17,6 +17,7 @@ from piven_jax.calibrators import Calibrator
 from piven_jax.curves import normal_scores
 from piven_jax.errors import UserError
 from piven_jax.files import atomic_folder, read_json, recover, to_json, write_json
+from piven_jax.imports import name_of
 from piven_jax.learners.contract import Spec, prefixed, under
 from piven_jax.learners.registry import get_learner, outside_names, resolve_config
 from piven_jax.model import image_workdirs
@@ -75,6 +76,7 @@ def _digest(value: Any) -> str:
 
 def write_model(model: Model, folder: Path) -> None:
     """Writes the model's files into a folder from `new_folder`."""
+    options = {k: name_of(v, k) if callable(v) else v for k, v in model.spec.options.items()}
     arrays: dict[str, Any] = model.predictor.to_arrays()
     np.savez(folder / PREDICTOR, **arrays)
     arrays = prefixed("calibrator", model.calibrator.to_arrays())
@@ -83,7 +85,7 @@ def write_model(model: Model, folder: Path) -> None:
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "piven_jax": __version__,
-        "learner": dataclasses.asdict(model.spec),
+        "learner": vars(model.spec) | {"options": options},
         "roles": dataclasses.asdict(model.roles),
         "limits": dataclasses.asdict(model.limits),
         "calibrated_by": model.calibrated_by,

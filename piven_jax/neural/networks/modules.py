@@ -9,7 +9,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.errors import InvalidRngError
+from flax.errors import InvalidRngError, ModifyScopeVariableError
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from piven_jax.errors import UserError
@@ -115,10 +115,10 @@ class ModuleNetwork:
         try:
             features, variables = self._body(None, inputs, body_key)
             jax.eval_shape(lambda own: self._body(own, inputs, None), variables)
-        except InvalidRngError as error:
+        except (InvalidRngError, ModifyScopeVariableError) as error:
             raise UserError(
-                "Your network is random even when it predicts. Give its __call__ an argument "
-                "`train`, and its dropout `deterministic=not train`."
+                "Your network trains even when it predicts. Give its __call__ an argument `train`, "
+                "and pass `not train` as `deterministic` or `use_running_average`."
             ) from error
         except (TypeError, AttributeError) as error:
             raise UserError(

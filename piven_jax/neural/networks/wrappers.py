@@ -43,7 +43,7 @@ class LevelAsInput:
 
 
 def _with_level(inputs: jax.Array, levels: jax.Array) -> jax.Array:
-    # The authors' factor, which gives the level more weight than a standardised feature.
+    # Spread wider than a standardised feature, so that the network soon attends to it.
     return jnp.vstack([inputs, 12 * (levels - 0.5)])
 
 
