@@ -106,7 +106,7 @@ def _readable_features(data: Benchmark) -> pd.DataFrame:
     """Numbers that a rule can name: each common level of a category has a column of its own."""
     if data.target is None:
         return data.table.frame
-    schema, columns = fit_schema(data.table, target=data.target), {}
+    schema, columns = fit_schema(data.table, target=data.target), dict[str, Any]()
     encoded = schema.encode(data.table)
     for name, values, is_category in zip(
         schema.feature_names, encoded.features.T, encoded.categorical, strict=True
@@ -156,7 +156,7 @@ def _run(
     by_target = folds[0][1][np.argsort(targets[folds[0][1]])]
     examples = by_target[((np.arange(_EXAMPLES) + 0.5) / _EXAMPLES * len(by_target)).astype(int)]
     contrasted = [forests[0], *(Entrant(kind, forests[-1].leaf_size) for kind in FORESTS)]
-    distributions = {}
+    distributions: dict[str, Any] = {}
 
     def test(built: Built, data: Benchmark, tested: np.ndarray) -> Outcome:
         if entrant in contrasted and str(entrant) not in distributions:

@@ -192,7 +192,7 @@ def run_trials(
             started, table, settings = time.perf_counter(), data(), own[0].settings
             before = [workdir.read_results(trial.folder) if done else {} for trial in own]
             earlier = [
-                it and read_outcomes(t.folder, it) for t, it in zip(own, before, strict=True)
+                read_outcomes(t.folder, it) if it else [] for t, it in zip(own, before, strict=True)
             ]
             splits = [table.split(number) for number in range(settings["num_splits"])]
             try:
