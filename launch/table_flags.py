@@ -14,7 +14,9 @@ def define_table_flags() -> None:
     flags.DEFINE_string("decimal", None, "The decimal mark, point or comma. Default: detected.")
     flags.DEFINE_string("encoding", "utf-8", "A text file's encoding, such as cp1252 or utf-16.")
     flags.DEFINE_string("sheet", None, "A sheet's name or number. Default: the first with a table.")
-    flags.DEFINE_multi_string("missing", [], "A value that marks a gap, such as -200.")
+    flags.DEFINE_multi_string(
+        "missing", [], "A value that marks a gap: -200 in any column, or power:0 in one."
+    )
     flags.DEFINE_bool("day_first", False, "01/02/2024 is the 1st of February.")
     flags.DEFINE_bool("month_first", False, "01/02/2024 is the 2nd of January.")
     flags.DEFINE_bool("no_header", False, "There are no names: use column_1, column_2, ...")

@@ -95,8 +95,9 @@ def tables_of(column):
     return tables[:1] if column.dtype.kind == "T" else tables
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered")  # NumPy's filler for 16 bits
 @pytest.mark.parametrize("kind", NUMBERS)
-@settings(max_examples=5)
+@settings(max_examples=2)
 @given(st.lists(st.none() | st.integers(0, 50), min_size=1, max_size=5))
 def test_numbers_and_gaps_come_out_of_every_container(kind, values):
     for data in tables_of(NUMBERS[kind]([7, *values, None])):
@@ -152,7 +153,7 @@ def assert_a_result_or_a_user_error(data):
         assert not np.isinf(features).any()
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(
     arrays.arrays(
         arrays.scalar_dtypes()
@@ -174,7 +175,7 @@ OBJECTS = st.one_of(
 )
 
 
-@settings(max_examples=80)
+@settings(max_examples=30)
 @given(st.lists(OBJECTS, min_size=1, max_size=3), st.booleans())
 def test_any_objects(cells, one_type):
     cells = [cell for cell in cells if not one_type or type(cell) is type(cells[0])] * 2

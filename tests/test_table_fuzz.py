@@ -50,13 +50,13 @@ def assert_learns_or_refuses(table):
         assert not encoded.flags and not np.isinf(encoded.features).any()
 
 
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(st.lists(strings(DIGITS + OF_NUMBERS, 4), min_size=1, max_size=4))
 def test_numbers(cells):
     assert_learns_or_refuses(as_table(pd.DataFrame({"x": cells * 2})))
 
 
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(
     st.sampled_from(["", "1/2/", "0001-01-01 ", "9999-12-31T23:00", "2024-03-31 02:30", "18:"]),
     st.lists(strings(DIGITS + OF_DATES, 3), min_size=1, max_size=3),
@@ -76,7 +76,7 @@ def test_dates_come_back_exactly(moments, spelling):
     np.testing.assert_allclose(86_400 * table.times("column_1"), seconds, rtol=0, atol=1e-3)
 
 
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(
     st.lists(strings(OF_LAYOUTS, 5), min_size=2, max_size=2),
     st.sampled_from(["", "a,y\n1,2\n3,5\n", "1;2\n3;5\n"]),

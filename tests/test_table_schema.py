@@ -302,6 +302,18 @@ def test_odd_cells_among_numbers_are_gaps_or_the_remedy_makes_them_so(read):
         assert "is read as a gap" in schema.warnings[0] and encoded.warnings == schema.warnings
 
 
+def test_odd_targets_and_dates_have_a_remedy_that_needs_no_editing(read):
+    rows = [f"2024-01-{day:02},{day}" for day in range(1, 21)]
+    text = "\n".join(["day,y", *rows, *(f"week {day},{day} - 9" for day in range(4))])
+    with pytest.raises(UserError, match=r"pass --missing='y:\*' to read them as gaps"):
+        read_target(read(text), "y")
+    with pytest.raises(UserError, match=r"pass --missing='day:\*' to read them as gaps"):
+        fit_schema(read(text))
+    table = read(text, missing=["y:*", "day:*"])
+    assert read_target(table, "y")[1].tolist() == list(range(1, 21))
+    assert [column.gaps for column in fit_schema(table).columns] == [4, 4]
+
+
 def test_labels_with_a_day_and_month_get_no_warning():
     cells = [f"{v % 28 + 1}-{['Jan', 'Sep'][v % 2]}" if v % 3 else "Vacant now" for v in AMOUNTS]
     assert not fit_schema(pd.DataFrame({"ready": cells})).warnings
@@ -373,6 +385,7 @@ def test_text_is_folded_and_a_category_of_many_names_is_text_too():
         [text, "new road"] for text in ("sunny flat", "", "", ("a b" * 900)[:1000])
     ]
     assert flags_of(schema, rows)[1] == "new_gap:title;unseen_category:street"
+    assert fit_schema(listings()[["title"]]).encode(rows).features[:2].tolist() == [[10], [0]]
     without = fit_schema(listings(), allow_text=False)
     assert (without.text_names, list(without.unused)) == ([], ["title"])
     with pytest.raises(UserError, match="does not learn from text"):

@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from in_process import run_piven
 from small_models import cheap, houses, plan
 
 from piven_jax.commands import predict
@@ -150,6 +151,17 @@ def test_any_container_trains_the_same_model():
     for call in (estimator.fit, estimator.score, estimator.calibrate):
         with pytest.raises(UserError, match="is NaN or absent"):
             call(frame, area)
+
+
+def test_evaluate_shows_a_group_as_it_was_before_predict_escaped_it(tmp_path, capsys):
+    rows = pd.DataFrame({"area": X.area, "shop": np.resize(["=1+1", "plain"], 200)})
+    forest(group="shop").fit(rows, Y.rename("y")).save(tmp_path / "model")
+    rows.assign(y=Y).to_csv(tmp_path / "new.csv", index=False)
+    predict.run(tmp_path / "model", tmp_path / "new.csv", tmp_path / "out.csv")
+    assert "'=1+1" in (tmp_path / "out.csv").read_text()
+    run_piven("evaluate", f"--data={tmp_path / 'out.csv'}", "--target=y", "--group=shop")
+    shown = capsys.readouterr().out
+    assert "=1+1" in shown and "'=1+1" not in shown
 
 
 def test_records_are_rows(fitted):

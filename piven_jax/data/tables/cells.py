@@ -134,6 +134,11 @@ class Cells:
         ]
         return [*self.options.missing, *own]
 
+    @property
+    def strays_are_gaps(self) -> bool:
+        """Whether the marker "name:*" stands for all that is not a number or a date."""
+        return "*" in self.markers[len(self.options.missing) :]
+
     @functools.cached_property
     def written(self) -> pa.Array:
         """Each cell as text; null where the container marks it as absent."""
@@ -216,5 +221,7 @@ class Cells:
         by_flag = f"Correct it, or pass --missing={marker[:200]!r} if it marks a gap{otherwise}."
         in_code = f"Correct it, or replace it with NaN{otherwise}."
         if self.series[rows].astype(str).nunique() > FEW_SLIPS:
-            by_flag, in_code = f"Rewrite them{otherwise}.", f"Convert them{otherwise}."
+            every = f"{self.name}:*"
+            by_flag = f"Rewrite them, or pass --missing={every!r} to read them as gaps{otherwise}."
+            in_code = f"Convert them{otherwise}."
         return self.error(rows, f"is not {expected}", by_flag, in_code)

@@ -149,16 +149,21 @@ class CategoryColumn:
 
 @dataclasses.dataclass(frozen=True)
 class TextColumn:
-    """Short free text. It has no features: a learner makes its own, fold by fold."""
+    """Short free text. A learner makes its own features of the words, fold by fold.
+
+    Attributes:
+      measured: whether its length is a feature, as it is in a table that has no other.
+    """
 
     kind: ClassVar[str] = "text"
     name: str
     gaps: int
+    measured: bool = False
 
     @property
     def features(self) -> dict[str, bool]:
         """Each feature's name, and whether it is categorical."""
-        return {}
+        return {f"{self.name} (length)": False} if self.measured else {}
 
     def describe(self) -> str:
         """How the column is treated, in words."""
@@ -167,7 +172,8 @@ class TextColumn:
     def encode(self, table: Table) -> Block:
         """The column's text for the rows of `table`."""
         text = _text(table.cells(self.name))
-        return Block([], text == "", {}, text=text)
+        lengths = [np.fromiter(map(len, text), float) for _ in self.features]
+        return Block(lengths, text == "", {}, text=text)
 
 
 @dataclasses.dataclass(frozen=True)

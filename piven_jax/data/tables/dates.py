@@ -103,7 +103,7 @@ def check_dates(
     cells: Cells, dates: Dates, expected: str = "a date", otherwise: str = ""
 ) -> np.ndarray:
     """The days, once every cell is known to be a date or a gap."""
-    if dates.strays.any():
+    if dates.strays.any() and not cells.strays_are_gaps:
         if expected == "a date" and matches(cells.text, _DAY_NUMBER)[dates.strays].all():
             raise cells.error(
                 dates.strays,

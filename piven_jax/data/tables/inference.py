@@ -204,6 +204,8 @@ def _with_words(cells: Cells, numbers: Numbers) -> Finding:
         if few or not _looks_like_amounts(cells):
             return finding
     else:
+        if cells.strays_are_gaps:
+            return _number(cells, numbers)
         repeats = np.unique(codes[numbers.strays], return_counts=True)[1]
         scale = few and repeats.min() >= MIN_LEVEL_ROWS  # 1, 2, 3, "4+"
         if not scale and len(repeats) <= FEW_SLIPS:

@@ -119,7 +119,7 @@ def parse_numbers(cells: Cells, usual_mark: Callable[[str, bool], str | None]) -
 
 def check_numbers(cells: Cells, numbers: Numbers, *, infinite: bool = False) -> np.ndarray:
     """The values, once every cell is known to be a number or a gap."""
-    if numbers.strays.any():
+    if numbers.strays.any() and not cells.strays_are_gaps:
         expected = f"a number in {numbers.unit}" if numbers.unit else "a number"
         if numbers.decimal == "," or cells.options.decimal:
             mark = numbers.decimal or cells.options.decimal

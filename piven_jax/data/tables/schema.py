@@ -262,10 +262,12 @@ def fit_schema(
                 optional += [name] * finding.optional
             warnings += [finding.warning] if finding.warning else []
             markers.setdefault(finding.marker, []).append(name)
+    if columns and not any(column.features for column in columns):
+        columns[0] = TextColumn(columns[0].name, columns[0].gaps, measured=True)
     constant = next((name for name, why in unused.items() if why == "constant"), None)
     if not columns and allow_constant and constant is not None:
         del unused[constant]
-        columns.append(CategoryColumn(constant, 0, (table.labels(constant)[0],)))
+        columns.append(CategoryColumn(constant, 0, tuple(table.cells(constant).labels[0])))
         warnings.append("No column varies, so every row gets the same interval.")
     if not columns:
         reasons = "; ".join(f"{quote(name)} is {why}" for name, why in list(unused.items())[:4])
