@@ -64,7 +64,7 @@ def intervals(names, path):
 
 @picture
 def first_model(names, path):
-    screenshot("model/report.html", path, 1000)
+    screenshot("model/report.html", path, 1330)
 
 
 @picture
@@ -103,6 +103,11 @@ def around(names, path):
         axes.plot(hours, names["minutes"][1500:] - point, "k.", ms=2, label="error of a new row")
         axes.set(xlabel="hour", ylabel="minutes from your prediction")
         plots.legend(drawing)
+
+
+@picture
+def scoring(names, path):
+    screenshot("scores.html", path, 980)
 
 
 @picture

@@ -56,11 +56,21 @@ def is_clearly_below(
     return stderr is not None and bool(mean + t * stderr < aim)
 
 
+def effective_rows(num_rows: int, weights: np.ndarray | None) -> int:
+    """How many rows of equal weight would give as certain a mean (Kish)."""
+    if weights is None:
+        return num_rows
+    return round(float(1 / np.sum((weights / weights.sum()) ** 2)))
+
+
 def coverage_range(hits: int, rows: int) -> tuple[float, float]:
     """Wilson's 95% interval for a share, which stays useful at 0 of 5 and at 5 of 5."""
     from scipy import stats
 
-    low, high = stats.binomtest(hits, rows).proportion_ci(1 - SIGNIFICANCE, method="wilson")
+    # Only the interval is wanted, and a test of the observed share is ten times as quick.
+    low, high = stats.binomtest(hits, rows, hits / rows).proportion_ci(
+        1 - SIGNIFICANCE, method="wilson"
+    )
     return float(low), float(high)
 
 

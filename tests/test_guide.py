@@ -106,6 +106,6 @@ def check_own_parts(names):
 
 
 def check_scoring(names):
-    scores = read_json("scores.json")
-    assert scores["overall"]["coverage"] == pytest.approx(0.9, abs=0.015)
-    assert [part["group"] for part in scores["by_group"] if part["short"]] == ["airport"]
+    assert "Coverage broke in 2025-07 and has not recovered" in Path("scores.html").read_text(
+        "utf-8"
+    )

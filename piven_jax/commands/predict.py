@@ -24,7 +24,7 @@ from piven_jax.model import saving
 from piven_jax.model.model import Model, Prediction
 
 _OWN_COLUMNS = ["lower", "point", "upper", "alpha", "flags"]
-_ASKED = re.compile(r"q[\d.e-]+|p_above_.+|mean")
+_ASKED = re.compile(r"q[\d.e-]+|p_above_.+|mean|side")
 _LISTED_FLAGS = 8
 
 
@@ -50,7 +50,11 @@ class Question(NamedTuple):
             names = (f"q{level:.12g}" for level in self.quantiles)
             columns = dict(zip(names, forecast.quantile(self.quantiles).T, strict=True))
         columns |= {f"p_above_{value:.12g}": 1 - forecast.cdf(value) for value in self.above}
-        return columns | ({"mean": forecast.mean} if self.mean else {})
+        columns |= {"mean": forecast.mean} if self.mean else {}
+        # The open side may be a limit such as 0, which `piven evaluate` would take for a bound.
+        return columns | (
+            {} if self.side == "both" else {"side": np.full(len(forecast), self.side)}
+        )
 
 
 def _holds_predictions(path: Path) -> bool:
@@ -177,7 +181,7 @@ def run(
     if model.calibrated_by == "none" and not get_learner(spec.method, spec.inputs).has_bounds:
         frame["alpha"] = np.nan
         notes.append(f"Until it is calibrated, {spec.method} has no intervals, only points.")
-    notes += model.distribution_doubts() if answers or question.side != "both" else []
+    notes += model.distribution_doubts() if answers else []
     notes += _skipped_rows(table)
     notes += write_table(out, frame, escape=escape)
     return prediction._replace(notes=(*prediction.notes, *notes))

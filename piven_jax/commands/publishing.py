@@ -65,7 +65,7 @@ def publish(
         if assessment is not None:
             write_json(partial / saving.RESULTS, assessment.to_json())
     if assessment is not None:
-        say(model_page.as_text(assessment) + "\n")
+        say(model_page.as_text(assessment, bool(warnings or doubts)) + "\n")
     say(f"Method: {model.spec.method} ({model.predictor.describe()}).")
     say(model_page.promise(model))
     tell(tips, doubts)

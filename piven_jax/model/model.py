@@ -110,9 +110,9 @@ class Model:
         groups = self.roles.groups(table) if self.calibrator.by_group else None
         if groups is not None:
             groups = _with_gaps_as_in(groups, self.calibrator.by_group)
-        return self._limited(self.calibrator.apply(raw, groups))
+        return self.limited(self.calibrator.apply(raw, groups))
 
-    def _limited(self, forecast: Forecast) -> Forecast:
+    def limited(self, forecast: Forecast) -> Forecast:
         """With the user's limits. Their own points keep to those, but not to learned ones."""
         limits = self.limits.low, self.limits.high
         is_ours = self.calibrated_by != "none" and self.roles.around is None
@@ -128,12 +128,12 @@ class Model:
 
     def bounds(self, forecast: Forecast, alpha: float, side: str = "both") -> Interval:
         """The interval that users get: within the limits, and uncrossed even if uncalibrated."""
-        interval = self._limited(forecast).interval(alpha, side)
+        interval = self.limited(forecast).interval(alpha, side)
         return interval if forecast.rulers or side != "both" else ordered(interval)
 
     def points(self, data: Any) -> np.ndarray:
         """The points alone, which calibration does not move."""
-        return self._limited(self.uncalibrated(self.encoder.align(data))).point
+        return self.limited(self.uncalibrated(self.encoder.align(data))).point
 
     def distribution_doubts(self) -> list[str]:
         """Why its quantiles and one-sided bounds may not hold their levels."""

@@ -1,22 +1,29 @@
 """A fitted model's report, as a page and for the terminal."""
 
+import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from piven_jax.evaluation import Scores
-from piven_jax.model.assessment import CONSTANT_WIDTH, Assessment
+from piven_jax.data.tables.cells import quote
+from piven_jax.model.assessment import NO_MODEL, Assessment, Segment
+from piven_jax.model.explanation import MOST_COLUMNS
 from piven_jax.model.model import HeldOut, Model
-from piven_jax.reports import plots
+from piven_jax.reports import score_plots
 from piven_jax.reports.page import render
-from piven_jax.reports.scores import breakdowns, score_table
-from piven_jax.reports.tables import TextTable
+from piven_jax.reports.plots import png
+from piven_jax.reports.scores import amount, breakdowns, period_table, score_table
+from piven_jax.reports.tables import Cell, TextTable
 
 _PRINTED_GROUPS = 20
+_SHOWN_DRIVERS = 8
+_FEWEST_NAMED = 20
+_ROLES = ("group", "subject", "time", "weight", "around")
 _BASELINES = (
     '"Constant width" is the same points plus and minus one calibrated amount. "No model" is the '
-    "targets' own quantiles. The interval score is the width plus 2 / alpha times the distance "
-    "of a miss: lower is better."
+    "targets' own quantiles. The interval score counts the width and the distance of any miss, and "
+    "the CRPS scores the whole distribution. For both, lower is better."
 )
 
 
@@ -37,12 +44,92 @@ def promise(model: Model) -> str:
     return f"{start} Coverage is guaranteed on average, if new rows are drawn as those were."
 
 
+def _large_weak(assessment: Assessment) -> list[Segment]:
+    """Among hundreds of levels some small one is often missed, which says little of the model."""
+    return [segment for segment in assessment.weak if segment.scores.rows >= _FEWEST_NAMED]
+
+
+def _headline(assessment: Assessment, has_warnings: bool) -> tuple[str, bool]:
+    """The verdict's first sentence, and whether it is a warning."""
+    evaluation = assessment.evaluation
+    parts = [*evaluation.by_group.values(), *evaluation.by_period.values()]
+    parts += [part.scores for part in evaluation.by_width]
+    if evaluation.overall.short:
+        return "Do not rely on these intervals: they miss too often.", True
+    if _large_weak(assessment) or evaluation.breaks or any(scores.short for scores in parts):
+        return "The intervals hold their level on average, but not everywhere.", True
+    if has_warnings:
+        return "The intervals hold their level on these rows, but read the warnings.", True
+    if evaluation.overall.coverage_low < 1 - 3 * evaluation.alpha:
+        return "There are too few rows to be sure that the intervals hold their level.", True
+    return "The intervals hold their level.", False
+
+
+def _shortfalls(assessment: Assessment) -> list[str]:
+    """The worst of each kind of part that is covered too little."""
+    evaluation = assessment.evaluation
+    kinds = [
+        {
+            f"rows whose {quote(it.column)} is {quote(it.level)}": it.scores
+            for it in _large_weak(assessment)
+        },
+        {f"rows of the group {quote(name)}": it for name, it in evaluation.by_group.items()},
+        {f"rows from {first} to {last}": it for first, last, it in assessment.periods},
+        {f"intervals {amount(a)} to {amount(b)} wide": it for a, b, it in evaluation.by_width},
+    ]
+    short = [
+        [(it.coverage, name, it.rows) for name, it in kind.items() if it.short] for kind in kinds
+    ]
+    worst = [min(found) for found in short if found]
+    return [f"For the {rows:,} {name}, it was {share:.0%}." for share, name, rows in worst]
+
+
+def _usefulness(assessment: Assessment) -> str:
+    own, blind = assessment.evaluation.overall, assessment.others[NO_MODEL].overall
+    sizes = (
+        f"A typical interval is {amount(own.median_width)} wide, and the point is off by "
+        f"{amount(own.mae)} on average."
+    )
+    if not own.interval_score < 0.95 * blind.interval_score:
+        return f"{sizes} That is hardly better than giving every row the same range."
+    return (
+        f"{sizes} Without a model, the range would be {amount(blind.median_width)} wide and the "
+        f"point off by {amount(blind.mae)}."
+    )
+
+
+def _leading(assessment: Assessment, field: str) -> list[str]:
+    """The one or two columns that move the point, or the width, most."""
+    moves = sorted(((getattr(it, field), it.column) for it in assessment.drivers), reverse=True)
+    least = 1e-6 * assessment.evaluation.overall.mean_width
+    return [name for move, name in moves[:2] if move > max(least, moves[0][0] / 3)]
+
+
+def verdict(assessment: Assessment, has_warnings: bool) -> list[str]:
+    """A headline, then a paragraph each on coverage and on usefulness, with no flag or jargon."""
+    overall, level = assessment.evaluation.overall, 100 * (1 - assessment.evaluation.alpha)
+    coverage = (
+        f"Of {overall.rows:,} rows that the model had not seen, {overall.coverage:.1%}"
+        f"{' by weight' * bool(overall.effective_rows)} had their true value inside the "
+        f"{level:g}% interval."
+    )
+    leading = [
+        f"The {field} depends most on {' and '.join(map(quote, names))}."
+        for field in ("point", "width")
+        if len(assessment.drivers) > 1 and (names := _leading(assessment, field))
+    ]
+    return [
+        _headline(assessment, has_warnings)[0],
+        " ".join([coverage, *_shortfalls(assessment)]),
+        " ".join([_usefulness(assessment), *leading]),
+    ]
+
+
 def _comparison(assessment: Assessment, caption: str = "") -> TextTable:
     evaluations = {"this model": assessment.evaluation, **assessment.others}
     scores = {name: evaluation.overall for name, evaluation in evaluations.items()}
-    alpha = assessment.evaluation.alpha
-    title = f"Held-out rows, asked for {100 * (1 - alpha):g}%"
-    return score_table(title, "", scores, alpha, caption)
+    title = f"Held-out rows, asked for {100 * (1 - assessment.evaluation.alpha):g}%"
+    return score_table(title, "", scores, assessment.evaluation, caption)
 
 
 def columns_table(treatments: dict[str, str]) -> TextTable:
@@ -50,67 +137,69 @@ def columns_table(treatments: dict[str, str]) -> TextTable:
     return TextTable("Columns", ["column", "treatment"], list(treatments.items()))
 
 
-def as_text(assessment: Assessment) -> str:
-    """The comparison, and any groups and periods, for a terminal."""
+def as_text(assessment: Assessment, has_warnings: bool) -> str:
+    """The verdict, the comparison, and any groups and periods, for a terminal."""
     evaluation, tables = assessment.evaluation, [_comparison(assessment)]
-    for heading, parts in (("group", evaluation.by_group), ("period", _periods(assessment))):
-        if parts:
-            table = score_table(f"By {heading}", heading, parts, evaluation.alpha)
-            tables.append(table.head(_PRINTED_GROUPS, "the report has them all"))
-    return "\n\n".join(table.text() for table in tables)
+    if evaluation.by_group:
+        table = score_table("By group", "group", evaluation.by_group, evaluation)
+        tables.append(table.head(_PRINTED_GROUPS, "the report has them all"))
+    if evaluation.by_period:
+        tables.append(period_table(evaluation))
+    opening = "\n".join(textwrap.fill(line, 100) for line in verdict(assessment, has_warnings))
+    return "\n\n".join([opening, *(table.text() for table in tables)])
 
 
-def _periods(assessment: Assessment) -> dict[str, Scores]:
-    return {
-        f"{place}: {first}" + f" to {last}" * (last != first): scores
-        for place, (first, last, scores) in enumerate(assessment.periods, 1)
-    }
+def _driver_table(assessment: Assessment, field: str) -> TextTable:
+    moves = sorted(((getattr(it, field), it.column) for it in assessment.drivers), reverse=True)
+    rows: list[list[Cell | str]] = [
+        [name, Cell(amount(move), bar=(move / (moves[0][0] or 1),))]
+        for move, name in moves[:_SHOWN_DRIVERS]
+    ]
+    return TextTable(f"The {field}", ["column", "moves it by"], rows)
 
 
-def _draw_intervals(path: plots.Destination, held_out: HeldOut, assessment: Assessment) -> None:
-    with plots.figure(path, (6.4, 3.9)) as drawing:
-        axes = drawing.subplots()
-        plots.draw_intervals(axes, assessment.interval, held_out.targets, assessment.interval.point)
-        axes.set(xlabel="held-out rows, by point", ylabel="target", xticks=[])
-        axes.legend(loc="upper left")
+def _examples(held_out: HeldOut, assessment: Assessment) -> bytes:
+    names = [driver.column for driver in assessment.drivers[:3]]
+    kinds, rows, quantiles = zip(*assessment.examples, strict=True)
+    table = held_out.table.take(np.array(rows))
+    cells = [[_brief(name, value) for value in table.text(name)] for name in names]
+    titles = ["\n".join(lines) for lines in zip(kinds, *cells, strict=True)]
+    return png(score_plots.distributions, titles, quantiles, held_out.targets[list(rows)])
 
 
-def _draw_widths(path: plots.Destination, assessment: Assessment) -> None:
-    widths = np.sort(assessment.interval.width)
-    shares = np.linspace(0, 0.99, 199)
-    with plots.figure(path, (6.4, 3.9)) as drawing:
-        axes = drawing.subplots()
-        axes.plot(100 * shares, np.quantile(widths, shares), lw=2, label="this model")
-        constant = assessment.others[CONSTANT_WIDTH].overall.mean_width
-        axes.axhline(constant, color=plots.GREY, ls="--", lw=1.2, label=CONSTANT_WIDTH)
-        axes.set(xlabel="% of held-out rows, narrowest first", ylabel="width", xlim=(0, 100))
-        axes.set_ylim(bottom=0)
-        axes.legend(loc="upper left")
+def _brief(name: str, value: str) -> str:
+    name, value = (" ".join(text.split()) for text in (name, value or "(empty)"))
+    return f"{name[:15]}{'…' * (len(name) > 15)}: {value[:12]}{'…' * (len(value) > 12)}"
 
 
 def _breakdowns(model: Model, assessment: Assessment) -> list[TextTable]:
-    evaluation, group = assessment.evaluation, model.roles.group
-    pooled = assessment.pooled.by_group if assessment.pooled else {}
-    parts = [
-        (
-            "Segments that are covered too little",
-            "Found among the categories. Calibrating with --group on such a column evens it out.",
-            "segment",
-            {f"{column}: {level}": scores for column, level, scores in assessment.weak},
-        ),
-        (
-            f"By {group}, had one margin served them all",
-            "What calibration by group changed.",
-            "group",
-            {} if pooled == evaluation.by_group else pooled,
-        ),
-        (f"By {model.roles.time}", "Consecutive periods.", "period", _periods(assessment)),
-    ]
-    return breakdowns(evaluation) + [
-        score_table(title, heading, scores, model.alpha, caption)
-        for title, caption, heading, scores in parts
-        if scores
-    ]
+    evaluation, tables = assessment.evaluation, breakdowns(assessment.evaluation)
+    if weak := {f"{column}: {level}": scores for column, level, scores in assessment.weak}:
+        title, caption = "Segments that are covered too little", "Found among the categories."
+        tables.insert(0, score_table(title, "segment", weak, evaluation, caption))
+    if assessment.pooled and assessment.pooled.by_group != evaluation.by_group:
+        title = f"By {model.roles.group}, had one calibration served them all"
+        table = score_table(title, "group", assessment.pooled.by_group, evaluation)
+        tables.insert(1 + bool(weak), table)
+    return tables
+
+
+def _findings(
+    model: Model, held_out: HeldOut, assessment: Assessment, has_warnings: bool
+) -> dict[str, Any]:
+    evaluation, fields = assessment.evaluation, ("point", "width") if assessment.drivers else ()
+    return {
+        "verdict": verdict(assessment, has_warnings),
+        "is_doubtful": _headline(assessment, has_warnings)[1],
+        "own": evaluation.overall,
+        "blind": assessment.others[NO_MODEL].overall,
+        "drivers": [_driver_table(assessment, field) for field in fields],
+        "screened": MOST_COLUMNS * (len(getattr(model.encoder, "columns", ())) > MOST_COLUMNS),
+        "examples": assessment.examples and _examples(held_out, assessment),
+        "comparison": _comparison(assessment, _BASELINES),
+        "figures": score_plots.figures(evaluation, assessment.interval, held_out.targets),
+        "breakdowns": _breakdowns(model, assessment),
+    }
 
 
 def model_page(
@@ -133,22 +222,13 @@ def model_page(
         "seed": learner.seed,
         "training rows": f"{len(model.seen.rows):,}",
         "calibration": model.calibrated_by,
-        **{role: getattr(model.roles, role) for role in ("group", "subject", "time")},
+        **{role: getattr(model.roles, role) for role in _ROLES},
         "min_target": limits.low,
         "max_target": limits.high,
     }
-    values: dict[str, object] = {"assessed": False}
+    found = None
     if held_out is not None and assessment is not None:
-        values = {
-            "assessed": True,
-            "overall": assessment.evaluation.overall,
-            "comparison": _comparison(assessment, _BASELINES),
-            "figures": {
-                "Intervals and targets": plots.png(_draw_intervals, held_out, assessment),
-                "Widths": plots.png(_draw_widths, assessment),
-            },
-            "breakdowns": _breakdowns(model, assessment),
-        }
+        found = _findings(model, held_out, assessment, bool(warnings))
     return render(
         "model.html",
         target=model.roles.target or "the target",
@@ -160,5 +240,6 @@ def model_page(
         warnings=warnings,
         columns=columns_table(model.encoder.describe()),
         settings={name: value for name, value in settings.items() if value is not None},
-        **values,
+        found=found,
+        amount=amount,
     )

@@ -72,10 +72,13 @@ def draw_intervals(axes: Axes, interval: Interval, targets: np.ndarray, order: n
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_DRAWN)).astype(int)]
     shown, truth, places = interval.map(lambda a: a[rows]), targets[rows], np.arange(len(rows))
     missed = (truth < shown.lower) | (truth > shown.upper)
-    if np.isfinite(shown.width).any():
-        width = min(4.0, 300 / len(rows))
-        axes.vlines(places, shown.lower, shown.upper, alpha=0.3, lw=width, label="interval")
-    axes.plot(places, shown.point, ".", color=BLUE, ms=4, label="point")
+    if not np.isnan(shown.lower).all():
+        # An open side runs as far as anything else that is drawn.
+        everything = np.append(shown, truth)
+        ends = np.clip(shown[:2], *np.sort(everything[np.isfinite(everything)])[[0, -1]])
+        axes.vlines(places, *ends, alpha=0.3, lw=min(4.0, 300 / len(rows)), label="interval")
+    if np.isfinite(shown.point).any():
+        axes.plot(places, shown.point, ".", color=BLUE, ms=4, label="point")
     axes.plot(places[~missed], truth[~missed], ".", color="black", ms=3, label="target")
     if missed.any():
         axes.plot(places[missed], truth[missed], "x", color=RED, ms=5, label="target, missed")

@@ -40,6 +40,7 @@ class Cell(NamedTuple):
     """Plain text, with an `aside` in smaller print. `warning` is marked with a dagger.
 
     A page draws `bar`: the low end, the value, the high end and the aim, each from 0 to 1.
+    One number alone is drawn as a length.
     """
 
     text: str
