@@ -317,7 +317,7 @@ def _read_interval(table: Table, bounds: _Bounds, point: str | None) -> tuple[Ta
 
 def _read_quantiles(table: Table, levels: dict[str, float]) -> tuple[Table, Quantiles]:
     values = np.column_stack([table.numbers(name, infinite=True) for name in levels])
-    if (crossed := (values[:, 1:] < values[:, :-1]).any(axis=1)).any():
+    if (crossed := np.asarray((values[:, 1:] < values[:, :-1]).any(axis=1))).any():
         table = table.noting(f"Quantiles cross, and are scored as given: {_count(table, crossed)}.")
     return table, Quantiles(np.array(list(levels.values())), values)
 

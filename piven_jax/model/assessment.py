@@ -244,7 +244,9 @@ def advice(model: Model, held_out: HeldOut, assessment: Assessment) -> list[str]
         )
     if assessment.weak:
         lines.append(_on_weak_segments(model, held_out, assessment))
-    if overall.mae > 0.98 * assessment.others[NO_MODEL].overall.mae > 0:
+    # Where most targets are 0, no point beats the median, though the distribution may.
+    blind = assessment.others[NO_MODEL].overall
+    if overall.mae > 0.98 * blind.mae > 0 and overall.interval_score > 0.9 * blind.interval_score:
         lines.append(
             "The points are hardly better than the median of the targets: the model has found "
             "little in these columns."

@@ -94,7 +94,8 @@ def _usefulness(assessment: Assessment) -> str:
         return f"{sizes} That is hardly better than giving every row the same range."
     return (
         f"{sizes} Without a model, the range would be {amount(blind.median_width)} wide and the "
-        f"point off by {amount(blind.mae)}."
+        f"point off by {amount(blind.mae)}. Counting width and misses together, the model is "
+        f"{1 - own.interval_score / blind.interval_score:.0%} better."
     )
 
 
@@ -102,7 +103,8 @@ def _leading(assessment: Assessment, field: str) -> list[str]:
     """The one or two columns that move the point, or the width, most."""
     moves = sorted(((getattr(it, field), it.column) for it in assessment.drivers), reverse=True)
     least = 1e-6 * assessment.evaluation.overall.mean_width
-    return [name for move, name in moves[:2] if move > max(least, moves[0][0] / 3)]
+    top = moves[:2] if len(moves) > 1 else []
+    return [name for move, name in top if move > max(least, moves[0][0] / 3)]
 
 
 def verdict(assessment: Assessment, has_warnings: bool) -> list[str]:
@@ -113,11 +115,10 @@ def verdict(assessment: Assessment, has_warnings: bool) -> list[str]:
         f"{' by weight' * bool(overall.effective_rows)} had their true value inside the "
         f"{level:g}% interval."
     )
-    leading = [
-        f"The {field} depends most on {' and '.join(map(quote, names))}."
-        for field in ("point", "width")
-        if len(assessment.drivers) > 1 and (names := _leading(assessment, field))
-    ]
+    named = {it: " and ".join(map(quote, _leading(assessment, it))) for it in ("point", "width")}
+    leading = [f"The {field} depends most on {names}." for field, names in named.items() if names]
+    if named["point"] and named["point"] == named["width"]:
+        leading = [f"The point and the width both depend most on {named['point']}."]
     return [
         _headline(assessment, has_warnings)[0],
         " ".join([coverage, *_shortfalls(assessment)]),

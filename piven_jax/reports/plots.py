@@ -140,7 +140,7 @@ def sorted_intervals(
 ) -> None:
     """Intervals against the targets in rising order."""
     if not has_bounds:
-        interval = Interval(*np.full((2, len(targets)), np.nan), interval.point)
+        interval = interval._replace(lower=np.nan * targets, upper=np.nan * targets)
     with figure(path, (8, 4.2), layout=None) as drawing:
         axes = drawing.add_axes((0.1, 0.13, 0.88, 0.77))
         draw_intervals(axes, interval, targets, targets)

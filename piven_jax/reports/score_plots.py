@@ -55,8 +55,9 @@ def _calibration(path: Destination, evaluation: Evaluation) -> None:
         for own, colour, label in [(~is_off, BLUE, "holds"), (is_off, RED, "off its level")]:
             if own.any():
                 axes.plot(level[own], nearest[own], "o", color=colour, ms=4.5, label=label)
-        axes.set(xlabel="level of the quantile, %", ylabel="targets below it, %")
-        axes.legend(loc="upper left")
+        axes.set(xlabel="level of the quantile, %", ylabel="targets below it, %", ylim=(-4, 122))
+        axes.set_yticks(range(0, 101, 20))
+        axes.legend(loc="upper left", ncols=2, fontsize=9)
 
 
 def by_period(path: Destination, evaluation: Evaluation) -> None:
@@ -105,6 +106,6 @@ def distributions(
             axes.bar(distinct, 100 * counts / len(values), 0.9 * width, alpha=0.75)
             axes.axvline(target, color=RED, lw=1.4)
             axes.set_title(title, fontsize=9, loc="left", y=1.02)
-            axes.locator_params(nbins=4)
+            axes.locator_params(nbins=4, integer=True)
             axes.tick_params(labelsize=9)
         panels[0].set_ylabel("chance, %")
