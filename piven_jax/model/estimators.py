@@ -135,7 +135,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         model, held_out = fitting.fit(prepared, progress=self.verbose)
         _warn(diagnostics.calibration_warnings(model, held_out))
         self.n_features_in_ = len(table.names)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if (labels := arguments.feature_names(X, table)) is not None:
             self.feature_names_in_ = labels
         self._adopt(model, notes)

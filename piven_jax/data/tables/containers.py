@@ -162,7 +162,7 @@ def _from_list(rows: list | tuple) -> pd.DataFrame | pd.Series:
         return pd.DataFrame([dict(row) for row in rows], dtype=object)
     if not rows or isinstance(rows[0], str | bytes) or not np.iterable(rows[0]):
         return pd.Series(np.fromiter(rows, object, len(rows)), dtype=object)
-    width = len(rows[0])
+    width = len(list(rows[0]))
     for place, row in enumerate(rows):
         if isinstance(row, str) or len(row) != width:
             raise UserError(f"Row {place} lacks the {width} values that row 0 has. Complete it.")
@@ -186,7 +186,9 @@ def _column(array: np.ndarray) -> pd.Series:
         absent = absent | [value is values.dtype.na_object for value in values]
     if values.dtype.kind in "mM":
         return pd.Series(values.astype(values.dtype.newbyteorder("="))).mask(absent)
-    return pd.Series(np.where(absent, None, values.astype(object)), dtype=object)
+    cells = values.astype(object)
+    cells[absent] = None
+    return pd.Series(cells, dtype=object)
 
 
 def _number(value: Any) -> float:

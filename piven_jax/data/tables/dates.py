@@ -77,7 +77,7 @@ def parse_dates(cells: Cells, day_first: bool | None = None, zone: str | None = 
     found = (_DATE_THEN_CLOCK.fullmatch(text) for text in texts)
     parts = [match.groups("0:00") if match else ("", "") for match in found]
     readings = _each(_read_date, [date for date, _ in parts], 4)
-    days, day_first, unsure = _settle_order(*readings, cells.options.day_first, day_first)
+    days, day_first, unsure = _settle_order(readings, cells.options.day_first, day_first)
     seconds, offsets = _each(_read_clock, [clock for _, clock in parts], 2)
     days = days + seconds / SECONDS_A_DAY
     zoned = ~np.isnan(offsets + days)
@@ -147,7 +147,7 @@ def _by_row(
 
 def _seconds(stamps: np.ndarray) -> np.ndarray:
     """To the nearest second, as spreadsheets store 18:00 as 17:59:59.999. NaN for a gap."""
-    ticks = np.timedelta64(1, "s") // np.timedelta64(1, np.datetime_data(stamps.dtype)[0])
+    ticks = 1000 ** ("s", "ms", "us", "ns").index(np.datetime_data(stamps.dtype)[0])
     seconds, rest = np.divmod(stamps.view(np.int64), ticks)
     return np.where(np.isnat(stamps), np.nan, seconds + (2 * rest >= ticks))
 
@@ -172,14 +172,10 @@ def _each(read: Callable[[str], Sequence[float]], texts: list[str], results: int
 
 
 def _settle_order(
-    days: np.ndarray,
-    by_day: np.ndarray,
-    by_month: np.ndarray,
-    by_year: np.ndarray,
-    day_first: bool | None,
-    usual_day_first: bool | None,
+    readings: np.ndarray, day_first: bool | None, usual_day_first: bool | None
 ) -> tuple[np.ndarray, bool | None, np.ndarray]:
     """Days since 1970, the order of day and month, and the dates that stay ambiguous."""
+    days, by_day, by_month, by_year = readings
     ordered = ~np.isnan(by_day) | ~np.isnan(by_month)
     unsure = np.zeros(len(days), bool)
     if not ordered.any():

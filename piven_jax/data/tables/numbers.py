@@ -105,7 +105,7 @@ def parse_numbers(cells: Cells, usual_mark: Callable[[str, bool], str | None]) -
     if cells.holds_numbers:
         timed = cells.kind == "m"
         series = cells.series.dt.total_seconds() if timed else cells.series
-        values = np.asarray(series.array, np.float64)  # A gap of any dtype becomes NaN.
+        values = series.array.to_numpy(np.float64, na_value=np.nan)
         numbers = Numbers(values, nowhere, 1.0, DURATION * timed, None, nowhere)
     else:
         numbers = _parse_plain(cells, nowhere) or _parse_written(cells, usual_mark)

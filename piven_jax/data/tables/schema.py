@@ -148,7 +148,9 @@ class Schema:
         table = self.align(data)
         features = np.empty((len(table), len(self.categorical)))
         flags: dict[str, np.ndarray] = {}
-        texts, notes, warnings = [], [], []
+        texts: list[np.ndarray] = []
+        notes: list[str] = []
+        warnings: list[str] = []
         absent = tuple(name for name in self.optional if name not in table.places)
         place = 0
         for column in self.columns:
