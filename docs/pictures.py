@@ -106,6 +106,60 @@ def around(names, path):
 
 
 @picture
+def distributions(names, path):
+    new, costs = names["new"], np.linspace(0, 400, 81)
+    rows = new.iloc[[(new.power - new.age).argmax(), (new.age - new.power).argmax()]]
+    forecast = names["model"].predict_distribution(rows)
+    chances = np.array([100 - 100 * forecast.cdf(cost) for cost in costs])
+    with plots.figure(path, (6.4, 3)) as drawing:
+        axes = drawing.subplots()
+        labels = [f"age {row.age}, power {row.power:.0f}" for row in rows.itertuples()]
+        axes.plot(costs, chances, lw=2, label=labels)
+        axes.set(xlabel="cost", ylabel="chance of exceeding it, %", xlim=(0, 400), ylim=(0, None))
+        axes.legend()
+
+
+@picture
+def weights(names, path):
+    bands = (names["X"].mileage[2000:] // 5).to_numpy(int)
+    totals = {"expected": names["expected_claims"], "actual": names["claims"][2000:]}
+    with plots.figure(path, (6.4, 3)) as drawing:
+        axes = drawing.subplots()
+        for shift, (label, claims) in zip((-0.2, 0.2), totals.items(), strict=True):
+            axes.bar(np.arange(6) + shift, np.bincount(bands, claims), 0.38, label=label)
+        axes.set_xticks(range(6), [f"{start} to {start + 5}" for start in range(0, 30, 5)])
+        axes.set(xlabel="mileage", ylabel="claims of new policies")
+        axes.legend()
+
+
+@picture
+def around(names, path):
+    hours, point = names["new"].hour.to_numpy(), names["point"]
+    sides = [
+        [np.mean((names[side] - point)[hours == hour]) for hour in np.unique(hours)]
+        for side in ("lower", "upper")
+    ]
+    spread = hours + np.random.default_rng(0).uniform(-0.3, 0.3, len(hours))
+    with plots.figure(path, (6.4, 3.2)) as drawing:
+        axes = drawing.subplots()
+        axes.vlines(np.unique(hours), *sides, lw=18, alpha=0.3, label="mean 90% interval")
+        axes.plot(spread, names["minutes"][1500:] - point, "k.", ms=2, label="new trips")
+        axes.set(xlabel="hour", ylabel="minutes beyond your prediction", xticks=range(6, 22, 2))
+        plots.legend(drawing)
+
+
+@picture
+def own_parts(names, path):
+    X, y = names["X"][1500:], names["y"][1500:]
+    interval = names["loaded"].predict_interval(X)
+    with plots.figure(path, (6.4, 3.2)) as drawing:
+        axes = drawing.subplots()
+        plots.draw_intervals(axes, interval, y, interval.point)
+        axes.set(xlabel="new rows, from the lowest point", ylabel="target", xticks=[])
+        axes.legend(loc="upper left")
+
+
+@picture
 def scoring(names, path):
     screenshot("scores.html", path, 980)
 
