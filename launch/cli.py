@@ -5,6 +5,7 @@ Usage: piven COMMAND [FLAGS]
 Your own table:
   fit        learn calibrated intervals from a CSV, Excel or Parquet file
   calibrate  calibrate a model again on rows that it has not seen
+  update     follow drift, with rows whose truth has arrived
   predict    give each row a lower bound, a point and an upper bound
   evaluate   score any tool's bounds
 
@@ -27,7 +28,7 @@ import sys
 from piven_jax.errors import unknown
 
 COMMANDS = (
-    *("fit", "calibrate", "predict", "evaluate"),
+    *("fit", "calibrate", "update", "predict", "evaluate"),
     *("tabular", "sweep", "synthetic", "shift", "forest", "images", "report"),
 )
 

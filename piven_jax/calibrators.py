@@ -2,7 +2,7 @@
 
 A row's score is the position at which its curve reaches its target. Split, cross and later
 calibration differ only in where the rows come from, and calibration by group in which rows share a
-ruler.
+ruler. `follow` is the online variant of `update`, for rows that come in time and may drift.
 """
 
 import dataclasses
@@ -13,13 +13,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from piven_jax.curves import normal_scores
 from piven_jax.errors import UserError
-from piven_jax.forecasts import Forecast
-from piven_jax.order_statistics import Ruler
+from piven_jax.forecasts import Forecast, concatenate
+from piven_jax.online import Stream, streams_from_arrays, streams_to_arrays
+from piven_jax.order_statistics import Ranking, Ruler
 from piven_jax.support import Support
 
 # Of the typical side; see `Curves.floor`.
 _FLOOR_SHARE = 0.1
+# With fewer, a group takes its shape and its correction from all rows.
+_ROWS_OF_ITS_OWN = 19
 
 
 def floor_of(forecast: Forecast) -> float:
@@ -68,11 +72,27 @@ def scores_of(
     return scores + short * np.sign(scores) * 1e-14 * (1 + np.abs(scores))
 
 
-def _names(groups: Iterable[Any], num_rows: int) -> np.ndarray:
+def _rows_by_name(names: np.ndarray) -> dict[Any, np.ndarray]:
+    distinct, codes, sizes = np.unique(names, return_inverse=True, return_counts=True)
+    each = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
+    return dict(zip(distinct, each, strict=True))
+
+
+def _names(groups: Iterable[Any] | None, num_rows: int) -> np.ndarray:
+    if groups is None:
+        raise UserError("This calibration is by group. Give each row's group.")
     names = np.array([str(group) for group in groups], object)
     if len(names) != num_rows:
         raise UserError(f"There are {num_rows} rows. Give one group for each.")
     return names
+
+
+def _gathered(parts: list[Forecast], rows: np.ndarray) -> Forecast:
+    """One forecast from parts that have floors of their own, and are of these rows in turn."""
+    whole = concatenate(parts)
+    floors = np.repeat([part.curves.floor for part in parts], list(map(len, parts)))
+    whole = dataclasses.replace(whole, curves=whole.curves._replace(floor=floors))
+    return whole.take(np.argsort(rows))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -86,6 +106,7 @@ class Calibrator:
         was calibrated on. Its scores have no sign.
       support: the target's range and grid, less whatever the scored rows disprove.
       draws_ties: see `scores_of`.
+      streams: what `follow` remembers of all rows, under None, and of each group.
     """
 
     floor: float
@@ -95,6 +116,7 @@ class Calibrator:
     unsigned_alpha: float | None = None
     support: Support = dataclasses.field(default_factory=Support)
     draws_ties: bool = True
+    streams: Mapping[str | None, Stream] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def init(cls, floor: float, **fields: Any) -> Self:
@@ -129,17 +151,49 @@ class Calibrator:
             support=support,
         )
 
+    def trusting(self, num_rows: int) -> Self:
+        """A start for `follow` without held-out rows: as if so many had borne the learner out."""
+        scores = normal_scores((np.arange(num_rows) + 0.5) / num_rows)
+        return dataclasses.replace(self, scores=scores, weights=np.ones(num_rows))
+
+    def follow(
+        self,
+        forecast: Forecast,
+        targets: np.ndarray,
+        groups: Iterable[Any] | None = None,
+        weights: np.ndarray | None = None,
+    ) -> Self:
+        """The state after a batch of later rows, in order of time. It needs held-out scores."""
+        state = dataclasses.replace(self, support=self.support.including(targets))
+        streams, curved = dict(self.streams), state.curved(forecast)
+        random = np.random.default_rng(streams[None].num_rows if streams else 0)
+        score = functools.partial(scores_of, random=random if self.draws_ties else None)
+        batches: dict[str | None, np.ndarray] = {None: np.arange(len(targets))}
+        if self.groups is not None:
+            batches |= _rows_by_name(_names(groups, len(targets)))
+        for name, rows in batches.items():
+            held_out = self._start(name)
+            stream = streams.get(name) or Stream.init(held_out)
+            own = None if weights is None else weights[rows]
+            streams[name] = stream.update(held_out, curved.take(rows), targets[rows], own, score)
+        return dataclasses.replace(state, streams=streams)
+
     def apply(self, forecast: Forecast, groups: Iterable[Any] | None = None) -> Forecast:
         """The forecast with each row's ruler."""
         if not len(self.scores):
             return forecast
+        curved = self.curved(forecast)
         if self.groups is None:
-            return dataclasses.replace(self.curved(forecast), rulers=[self.ruler()])
-        if groups is None:
-            raise UserError("This calibration is by group. Give each row's group.")
-        names, codes = np.unique(_names(groups, len(forecast)), return_inverse=True)
-        rulers = [self.ruler(name) for name in names]
-        return dataclasses.replace(self.curved(forecast), rulers=rulers, groups=codes)
+            curved = self.streams[None].corrected(curved) if self.streams else curved
+            return dataclasses.replace(curved, rulers=[self.ruler()])
+        each, codes = _rows_by_name(_names(groups, len(forecast))), np.empty(len(forecast), int)
+        for code, rows in enumerate(each.values()):
+            codes[rows] = code
+        if self.streams:
+            streams = (self._stream(name) or self.streams[None] for name in each)
+            parts = map(Stream.corrected, streams, map(curved.take, each.values()))
+            curved = _gathered(list(parts), np.concatenate(list(each.values())))
+        return dataclasses.replace(curved, rulers=list(map(self.ruler, each)), groups=codes)
 
     def curved(self, forecast: Forecast) -> Forecast:
         """The forecast with the curves on which scores are measured."""
@@ -149,18 +203,43 @@ class Calibrator:
 
     def ruler(self, group: str | None = None) -> Ruler:
         """The ruler of one group, which may be unseen, or of all rows."""
-        if group is None:
-            return self._overall
-        return self.by_group.get(group) or self._ruler(np.empty(0, int), self._overall)
+        if group in self._rulers:
+            return self._rulers[group]
+        fallback = None if group is None else self.ruler()
+        if stream := self._stream(group):
+            ruler = stream.ruler(self._start(group), fallback)
+        elif group is None:
+            ruler = self._overall
+        elif group in self.by_group:
+            ruler = self._ruler(self.by_group[group], fallback)
+        else:
+            return self._ruler(np.empty(0, int), fallback)
+        return self._rulers.setdefault(group, ruler)
 
     @functools.cached_property
-    def by_group(self) -> dict[str, Ruler]:
-        """Each group's ruler; empty without groups."""
-        if self.groups is None:
-            return {}
-        names, codes, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)
-        each = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
-        return {n: self._ruler(rows, self._overall) for n, rows in zip(names, each, strict=True)}
+    def by_group(self) -> dict[str, np.ndarray]:
+        """Each group's places among the scores; empty without groups."""
+        return {} if self.groups is None else _rows_by_name(self.groups)
+
+    @functools.cached_property
+    def _rulers(self) -> dict[str | None, Ruler]:
+        return {}
+
+    def _stream(self, group: str | None) -> Stream | None:
+        stream = self.streams.get(group)
+        return stream if stream and (group is None or stream.num_rows >= _ROWS_OF_ITS_OWN) else None
+
+    def _start(self, group: str | None) -> Ranking:
+        """The held-out scores with which a stream begins."""
+        if group in self.by_group:
+            own = self._ruler(self.by_group[group], None).ranking("upper")
+            if own.num_rows >= _ROWS_OF_ITS_OWN:
+                return own
+        overall = self._overall.ranking("upper")
+        if group is None:
+            return overall
+        share = min(_ROWS_OF_ITS_OWN / overall.cumulative[-1], 1)
+        return overall._replace(cumulative=share * overall.cumulative)
 
     @functools.cached_property
     def _overall(self) -> Ruler:
@@ -176,6 +255,8 @@ class Calibrator:
         """Arrays that need no pickle."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         fields |= fields.pop("support")._asdict()
+        if streams := fields.pop("streams"):
+            fields |= {f"online.{name}": each for name, each in streams_to_arrays(streams).items()}
         arrays = {name: np.asarray(value) for name, value in fields.items() if value is not None}
         if self.groups is not None:
             names, arrays["groups"] = np.unique(self.groups, return_inverse=True)
@@ -188,5 +269,7 @@ class Calibrator:
         fields = {name: array[()] for name, array in arrays.items()}
         if "groups" in fields:
             fields["groups"] = fields.pop("group_names").astype(object)[fields["groups"]]
+        if online := {n.split(".")[1]: fields.pop(n) for n in arrays if n.startswith("online.")}:
+            fields["streams"] = streams_from_arrays(online)
         support = {name: fields.pop(name) for name in Support._fields if name in fields}
         return cls(**fields, support=Support(**support))

@@ -32,12 +32,12 @@ class Curves(NamedTuple):
       knots: [k] rising positions, some on either side of 0.
       values: [n, k].
       floor: beyond the knots, a side shorter than this grows as if it were that long. Otherwise no
-        position could move a bound that sits on its middle.
+        position could move a bound that sits on its middle. One number, or one for each row.
     """
 
     knots: np.ndarray
     values: np.ndarray
-    floor: float = 0.0
+    floor: float | np.ndarray = 0.0
 
     @property
     def sides(self) -> np.ndarray:

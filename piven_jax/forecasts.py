@@ -85,8 +85,12 @@ class Forecast:
 
     def take(self, rows: np.ndarray | slice) -> "Forecast":
         """The rows at these positions, or under this mask."""
-        some = self.with_values(self.point[rows], self.curves.values[rows])
-        return some if self.groups is None else dataclasses.replace(some, groups=self.groups[rows])
+        knots, values, floor = self.curves
+        curves = Curves(
+            knots, values[rows], floor[rows] if isinstance(floor, np.ndarray) else floor
+        )
+        groups = None if self.groups is None else self.groups[rows]
+        return dataclasses.replace(self, point=self.point[rows], curves=curves, groups=groups)
 
     def rising(self, floor: float) -> "Forecast":
         """Ready for any position: an interval's bounds are uncrossed and moved out to its point."""

@@ -56,7 +56,7 @@ def calibration_warnings(model: Model, held_out: HeldOut | None) -> list[str]:
             f"{rows}. Until it is calibrated on more, this model refuses them."
         )
     groups = calibrator.by_group
-    if small := [name for name, ruler in groups.items() if ruler.num_rows < needed]:
+    if small := [name for name in groups if calibrator.ruler(name).num_rows < needed]:
         warnings.append(
             f"{len(small):,} of {len(groups):,} groups ({list_names(small, 4)}) have under "
             f"{needed} calibration rows. They fall back on all rows' margin, and get a flag."

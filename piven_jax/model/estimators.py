@@ -22,7 +22,7 @@ from piven_jax.errors import UserError, alpha_doubts
 from piven_jax.forecasts import Forecast
 from piven_jax.intervals import Interval, ordered
 from piven_jax.learners.registry import resolve
-from piven_jax.model import arguments, diagnostics, fitting, saving
+from piven_jax.model import arguments, diagnostics, fitting, saving, updating
 from piven_jax.model.model import Model, Prediction
 from piven_jax.model.roles import Limits, Roles
 
@@ -192,6 +192,19 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         weights = arguments.read_weights(X, sample_weight, len(points))
         targets = arguments.read_targets(X, y, len(points))
         return float(r2_score(targets, points, sample_weight=weights))
+
+    def update(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Follows drift with rows whose truth has arrived, in batches of any size.
+
+        Points and bounds move, and nothing is trained. Rows that were given before count once.
+        """
+        table = self._aligned(X)
+        weights = arguments.read_weights(X, sample_weight, len(table))
+        targets = arguments.read_targets(X, y, len(table))
+        updated = updating.update(self.model_, table, targets, weights)
+        _warn(updated.warnings)
+        self._adopt(updated.model, updated.notes)
+        return self
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Writes a model folder, which `load` and the commands read. It holds no pickle."""

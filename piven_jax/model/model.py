@@ -10,7 +10,7 @@ import pandas as pd
 from piven_jax import metrics
 from piven_jax.calibrators import Calibrator
 from piven_jax.data.tables.cells import GAP_WORDS
-from piven_jax.data.tables.schema import join_flags
+from piven_jax.data.tables.schema import Encoded, join_flags
 from piven_jax.data.tables.table import Table
 from piven_jax.errors import UserError, alpha_doubts
 from piven_jax.folds import assign_folds, find_repeats, hash_rows
@@ -19,11 +19,11 @@ from piven_jax.intervals import Interval, ordered
 from piven_jax.learners.contract import Predictor, Spec
 from piven_jax.learners.registry import get_learner
 from piven_jax.model.encoders import Encoder
+from piven_jax.model.ledger import Ledger
 from piven_jax.model.roles import Limits, Roles
 from piven_jax.model.seen import Seen
 from piven_jax.model.weights import weigh
 from piven_jax.order_statistics import check_enough_rows
-from piven_jax.rows import Inputs
 from piven_jax.support import Support
 
 NUM_PARTS = 5
@@ -75,7 +75,8 @@ class Model:
     """An encoder, a fitted learner and a calibrator. `fitting` makes one.
 
     Attributes:
-      calibrated_by: "cross", "split", "later", or "none" if the calibrator has seen no row.
+      calibrated_by: "cross", "split", "later", "online" after an update, or "none" if the
+        calibrator has seen no row.
     """
 
     encoder: Encoder
@@ -86,15 +87,17 @@ class Model:
     seen: Seen
     calibrator: Calibrator
     calibrated_by: str = "none"
+    ledger: Ledger = dataclasses.field(default_factory=Ledger)
 
     @property
     def alpha(self) -> float:
         """The miss rate that it was trained for, and gives unless asked for another."""
         return self.spec.alpha
 
-    def uncalibrated(self, table: Table, inputs: Inputs | None = None) -> Forecast:
-        """The learner's own forecast of aligned rows. Give `inputs` if they are encoded already."""
-        inputs = self.encoder.encode(table).inputs if inputs is None else inputs
+    def uncalibrated(self, table: Table, encoded: Encoded | None = None) -> Forecast:
+        """The learner's own forecast of aligned rows. They may be `encoded` already."""
+        encoded = encoded or self.encoder.encode(table)
+        inputs = encoded.inputs
         chunks = (slice(start, start + _CHUNK_ROWS) for start in range(0, len(inputs), _CHUNK_ROWS))
         forecast = concatenate([self.predictor.predict(inputs.take(rows)) for rows in chunks])
         finite = np.isfinite(forecast.curves.values).all(axis=1) & np.isfinite(forecast.point)
@@ -105,12 +108,14 @@ class Model:
             )
         return around(forecast, self.roles.centres(table))
 
+    def groups(self, table: Table) -> np.ndarray | None:
+        """Each row's group, as the calibrator spells it; None if it has no groups."""
+        groups = self.roles.groups(table) if self.calibrator.by_group else None
+        return None if groups is None else _with_gaps_as_in(groups, self.calibrator.by_group)
+
     def calibrated(self, table: Table, raw: Forecast) -> Forecast:
         """The `uncalibrated` forecast of `table`, after calibration."""
-        groups = self.roles.groups(table) if self.calibrator.by_group else None
-        if groups is not None:
-            groups = _with_gaps_as_in(groups, self.calibrator.by_group)
-        return self.limited(self.calibrator.apply(raw, groups))
+        return self.limited(self.calibrator.apply(raw, self.groups(table)))
 
     def limited(self, forecast: Forecast) -> Forecast:
         """With the user's limits. Their own points keep to those, but not to learned ones."""
@@ -132,7 +137,9 @@ class Model:
         return interval if forecast.rulers or side != "both" else ordered(interval)
 
     def points(self, data: Any) -> np.ndarray:
-        """The points alone, which calibration does not move."""
+        """The points alone, which only an update moves."""
+        if self.calibrator.streams:
+            return self.forecast(data).point
         return self.limited(self.uncalibrated(self.encoder.align(data))).point
 
     def distribution_doubts(self) -> list[str]:
@@ -166,7 +173,7 @@ class Model:
             raise UserError(f"max_width must be above 0, in the target's units, not {max_width}.")
         table = self.encoder.align(data)
         encoded = self.encoder.encode(table)
-        forecast = self.calibrated(table, self.uncalibrated(table, encoded.inputs))
+        forecast = self.calibrated(table, self.uncalibrated(table, encoded))
         interval, flags = self.bounds(forecast, alpha, side), encoded.flags
         notes = encoded.notes + encoded.warnings
         if forecast.groups is not None:
@@ -178,7 +185,7 @@ class Model:
         if self.roles.target is not None and table.find(self.roles.target) is not None:
             targets = table.numbers(self.roles.target)
             flags["target_outside"] = ~metrics.captured(interval, targets) & ~np.isnan(targets)
-            notes += self.seen.notes(hash_rows(encoded.features, targets))
+            notes += self.seen.notes(hash_rows(encoded.exact, targets))
         flags = {name: rows for name, rows in flags.items() if rows.any()}
         notes += tuple(alpha_doubts(alpha))
         return Prediction(table, interval, alpha, targets, flags, (*table.notes, *notes), forecast)
@@ -188,7 +195,7 @@ class Model:
         calibrator = self.calibrator.emptied().update(
             held_out.forecast, held_out.targets, self.roles.groups(held_out.table), held_out.weights
         )
-        return dataclasses.replace(self, calibrated_by=how, calibrator=calibrator)
+        return dataclasses.replace(self, calibrated_by=how, calibrator=calibrator, ledger=Ledger())
 
     def hold_out(
         self, table: Table, targets: np.ndarray, weights: np.ndarray | None = None
@@ -206,18 +213,18 @@ class Model:
         rows = weigh(table, targets, weights, self.roles.weight)
         table, targets, _ = rows
         self.limits.check(table, targets)
-        inputs = self.encoder.encode(table).inputs
-        new, warnings = self.seen.new_rows(table, hash_rows(inputs.features, targets))
+        features = self.encoder.encode(table).exact
+        new, warnings = self.seen.new_rows(table, hash_rows(features, targets))
         check_enough_rows(int(new.sum()), self.alpha)
-        (table, targets, weights), inputs = rows.take(new), inputs.take(new)
+        table, targets, weights = rows.take(new)
         if known := np.isin(self.roles.subject_hashes(table), self.seen.subjects).sum():
             warnings.append(
                 f"The model was trained on {known:,} of these subjects ({self.roles.subject}), so "
                 "the intervals will be too narrow for new subjects. Calibrate on others."
             )
-        repeats = find_repeats(inputs.features, targets).units
+        repeats = find_repeats(features[new], targets).units
         parts = parts_of(*self.roles.units(table, repeats), seed=self.spec.seed)
-        held_out = HeldOut(table, self.uncalibrated(table, inputs), targets, parts, weights)
+        held_out = HeldOut(table, self.uncalibrated(table), targets, parts, weights)
         return held_out, warnings + self._mismatch_warnings(held_out)
 
     def _mismatch_warnings(self, held_out: HeldOut) -> list[str]:

@@ -22,6 +22,7 @@ from piven_jax.learners.contract import Spec, prefixed, under
 from piven_jax.learners.registry import get_learner, outside_names, resolve_config
 from piven_jax.model import image_workdirs
 from piven_jax.model.encoders import ENCODERS
+from piven_jax.model.ledger import Ledger
 from piven_jax.model.model import Model
 from piven_jax.model.roles import Limits, Roles
 from piven_jax.model.seen import Seen
@@ -80,6 +81,7 @@ def write_model(model: Model, folder: Path) -> None:
     arrays: dict[str, Any] = model.predictor.to_arrays()
     np.savez(folder / PREDICTOR, **arrays)
     arrays = prefixed("calibrator", model.calibrator.to_arrays())
+    arrays |= prefixed("ledger", model.ledger._asdict())
     np.savez(folder / CALIBRATION, **arrays, **prefixed("seen", model.seen._asdict()))
     manifest = {
         "format": FORMAT,
@@ -174,6 +176,7 @@ def _from_manifest(folder: Path, manifest: dict[str, Any], trust_method: str | N
         Seen(**{name: array[()] for name, array in under("seen", stored).items()}),
         Calibrator.from_arrays(under("calibrator", stored)),
         manifest["calibrated_by"],
+        Ledger(**under("ledger", stored)),
     )
 
 

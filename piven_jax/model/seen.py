@@ -8,6 +8,7 @@ from piven_jax.data.tables.table import Table
 from piven_jax.errors import UserError
 
 _COARSE = 0.1  # With this share of chance repeats, a match with a training row proves nothing.
+_SHARP = 0.01  # With less, even a single match is most likely no chance.
 
 
 class Seen(NamedTuple):
@@ -32,6 +33,12 @@ class Seen(NamedTuple):
             f"{trained.sum():,} of {len(trained):,} rows are identical to training rows, so they "
             "are covered more often than new rows will be. The report has held-out figures.",
         )
+
+    def trained(self, hashes: np.ndarray) -> np.ndarray:
+        """Which rows were trained on; none if there are no more matches than chance would give."""
+        trained = np.isin(hashes, self.rows)
+        expected = self.by_chance * len(hashes)
+        return trained & (self.by_chance < _SHARP or trained.sum() > 2 * expected + 20)
 
     def new_rows(self, table: Table, hashes: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """Which rows may calibrate the model, and warnings about the others."""

@@ -31,6 +31,8 @@ def promise(model: Model) -> str:
     """What the model's calibration can and cannot vouch for, in a sentence or two."""
     if model.calibrated_by == "none":
         return "Not calibrated: nothing holds coverage to the level that was asked for."
+    if model.calibrated_by == "online":
+        return "Updated with later rows. Coverage is held in the long run, and may dip at a change."
     rows = f"{len(model.calibrator.scores):,}"
     if model.calibrated_by == "cross":
         return (

@@ -25,6 +25,7 @@ class Block(NamedTuple):
       gaps: bool [n].
       flags: bool [n] for each kind of warning.
       text: strings [n], from a column whose words are learned.
+      days: of a date, whose first feature is these, held within the training period.
     """
 
     features: list[np.ndarray]
@@ -33,6 +34,7 @@ class Block(NamedTuple):
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     text: np.ndarray | None = None
+    days: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -248,7 +250,7 @@ class DateColumn:
                 f"training rows, which end on {date_text(self.last)}. The trend is held there; "
                 "calibrate on recent rows to keep coverage."
             )
-        return Block(features, np.isnan(days), flags, tuple(notes))
+        return Block(features, np.isnan(days), flags, tuple(notes), days=days)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +49,7 @@ class Encoded(NamedTuple):
       warnings: reasons to doubt the predictions for these rows.
       absent: the optional columns that the rows lack. Their features are NaN.
       images: see `Inputs`.
+      dates: for each date column, the place of its trend among the features, and its days.
     """
 
     features: np.ndarray
@@ -58,6 +60,15 @@ class Encoded(NamedTuple):
     warnings: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
     images: Any = None
+    dates: Mapping[str, tuple[int, np.ndarray]] = MappingProxyType({})
+
+    @property
+    def exact(self) -> np.ndarray:
+        """The features, but with dates as they are, where a trend stops with the training rows."""
+        features = self.features.copy() if self.dates else self.features
+        for place, days in self.dates.values():
+            features[:, place] = days
+        return features
 
     @property
     def inputs(self) -> Inputs:
@@ -152,9 +163,10 @@ class Schema:
         notes: list[str] = []
         warnings: list[str] = []
         absent = tuple(name for name in self.optional if name not in table.places)
-        place = 0
+        place, dates = 0, {}
         for column in self.columns:
             block = _lacking(column, table) if column.name in absent else column.encode(table)
+            dates |= {} if block.days is None else {column.name: (place, block.days)}
             for values in block.features:
                 features[:, place] = values
                 place += 1
@@ -164,9 +176,8 @@ class Schema:
             notes += block.notes
             warnings += block.warnings
         stacked = np.stack(texts, axis=1) if texts else np.empty((len(table), 0), object)
-        return Encoded(
-            features, self.categorical, flags, tuple(notes), stacked, tuple(warnings), absent
-        )
+        encoded = Encoded(features, self.categorical, flags, tuple(notes), stacked, tuple(warnings))
+        return encoded._replace(absent=absent, dates=dates)
 
     def to_json(self) -> dict[str, Any]:
         """The schema in types that `json` writes."""
