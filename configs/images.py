@@ -97,6 +97,7 @@ def _fields() -> ConfigDict:
     config.weight_decay = 0.0
     config.clip_norm = placeholder(float)
     config.bound_bias = 3.0
+    config.optimizer = placeholder(str)
     config.aggregation = placeholder(str)
     config.loss = ConfigDict()
     config.tuned = ConfigDict()  # by method, the numbers of its loss that `loss` does not give

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
+from piven_jax.data import catalogue
+from piven_jax.data.images.catalogued import list_catalogued
 from piven_jax.data.images.files import ImageFiles, Images
 from piven_jax.data.images.listings import DataSettings, find_listing
 from piven_jax.data.images.pixels import list_problems
@@ -63,9 +66,11 @@ class ImageBenchmark(NamedTuple):
     def open(cls, config: ConfigDict, options: ReadOptions | None = None) -> "ImageBenchmark":
         """Reads and checks every image, unless the cache has them."""
         data, notes = DataSettings(**config.data), list[str]()
-        images = prepare(
-            find_listing(config.dataset, data, options or ReadOptions(), notes.append), data
-        )
+        if config.dataset.startswith(catalogue.PREFIX) and not data.labels:
+            listing = list_catalogued(config.dataset, data, notes.append)
+        else:
+            listing = find_listing(config.dataset, data, options or ReadOptions(), notes.append)
+        images = prepare(listing, data)
         splits = make_splits(images, data, config.num_splits)
         if np.ptp(images.targets) == 0:
             raise UserError(
@@ -134,7 +139,7 @@ def run(
     check_at_least("num_splits", config.num_splits)
     runs = {}
     for spec in resolve_config(config.to_dict(), methods):
-        nested = Path(workdir, config.dataset, spec.method.replace(":", "."))
+        nested = Path(workdir, *(re.sub("[:/]", ".", it) for it in (config.dataset, spec.method)))
         own = {**_learner(spec).settings(spec), "method": spec.method}
         settings = merged({k: v for k, v in config.to_dict().items() if k != "tuned"}, own)
         settings["loss"], folder = own["loss"], nested if methods else Path(workdir)
@@ -199,15 +204,16 @@ def _run_one(
         outcomes = [benchmark.outcome(own, getattr(split, part), raw=raw) for own, split in pairs]
         return outcomes, assemble(settings, outcomes, float(images.targets.std()))
 
-    outcomes, results = scored("test")
+    (outcomes, results), (_, validated) = scored("test"), scored("validation")
     for entry, split, own in zip(results["splits"], splits, built, strict=True):
+        entry["validation"] = validated["splits"][entry["split"]]
         entry["images"] = {part: len(positions) for part, positions in split._asdict().items()}
         entry["best_epochs"] = cast(ImageEnsembles, own.model.predictor).best_epochs
     if built[0].model.calibrated_by != "none":
         results["uncalibrated"] = scored("test", raw=True)[1]["summary"]
     results |= {
         "unit": images.unit,
-        "validation": scored("validation")[1]["summary"],
+        "validation": validated["summary"],
         "paper": paper_image_row(settings["dataset"], settings["method"], alpha=settings["alpha"]),
         "skipped": images.skipped,
     }

@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 _LIBRARIES = ("piven-jax", "jax", "jaxlib", "flax", "optax", "numpy", "scikit-learn")
 _LOCK = ".lock"
 # Settings that are off unless they are recorded.
-_OFF_IF_ABSENT = ("calibration", "drop", "options.")
+_OFF_IF_ABSENT = ("calibration", "drop", "optimizer", "options.")
 
 
 def _read_versioned(path: Path) -> dict[str, Any]:

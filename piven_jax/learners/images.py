@@ -16,7 +16,8 @@ from piven_jax.data.images.files import Images
 from piven_jax.data.images.pipeline import Source
 from piven_jax.errors import UserError
 from piven_jax.files import flatten
-from piven_jax.forecasts import Forecast, average, out_of_fold
+from piven_jax.forecasts import Forecast, average, levels_for, out_of_fold
+from piven_jax.imports import import_object
 from piven_jax.learners.contract import (
     Arrays,
     Fitted,
@@ -29,12 +30,13 @@ from piven_jax.learners.contract import (
     under,
 )
 from piven_jax.neural import distributed
-from piven_jax.neural.methods import Method
+from piven_jax.neural.contract import Method
 from piven_jax.neural.networks.image_network import Architecture, ImageNetwork, nest
 from piven_jax.neural.training import streaming
 from piven_jax.neural.training.augmentation import Augmentation
 from piven_jax.neural.training.checkpoints import Checkpoints
 from piven_jax.neural.training.image_programs import Blueprint, Programs
+from piven_jax.neural.training.programs import bounded_jit, bucket
 from piven_jax.neural.training.resuming import Resume
 from piven_jax.neural.training.schedules import Schedule
 from piven_jax.neural.training.streaming import HISTORY, Course, Examples
@@ -66,7 +68,7 @@ class Setup(NamedTuple):
 
 
 class ImageEnsemble(NamedTuple):
-    """The stacked variables of the members that did not diverge, and their targets' scaler."""
+    """The members that did not diverge, stacked and on the devices, and their targets' scaler."""
 
     members: dict[str, Any]
     scaler: Scaler
@@ -95,15 +97,21 @@ class ImageEnsembles(NamedTuple):
         members = [ensemble.members for ensemble in self.ensembles]
         batch = self.setup.course.batch_for(len(images.checksums))
         outputs, _ = streaming.evaluate(self.programs, members, examples, batch)
-        blueprint = self.setup.blueprint
-        merge, settings = blueprint.method.aggregations[self.setup.aggregation], blueprint.settings
-        intervals = map(jax.jit(lambda own: merge(own, settings)), outputs)
-        return average(
-            [
-                Forecast.from_interval(interval.map(ensemble.scaler.invert), settings["alpha"])
-                for interval, ensemble in zip(intervals, self.ensembles, strict=True)
-            ]
-        )
+        scalers = (ensemble.scaler for ensemble in self.ensembles)
+        return average([self._forecast(*pair) for pair in zip(outputs, scalers, strict=True)])
+
+    def _forecast(self, outputs: Arrays, scaler: Scaler) -> Forecast:
+        method, settings = self.setup.blueprint.method, self.setup.blueprint.settings
+        count, name = len(next(iter(outputs.values())).T), self.setup.aggregation
+        # Padded, so that sets of nearby sizes share a program.
+        outputs = jax.tree.map(lambda a: a[:, np.arange(bucket(count, 1)) % count], outputs)
+        interval = bounded_jit(method.aggregations[name])(outputs, _arrays(settings))
+        interval = interval.map(lambda values: scaler.invert(values)[:count])
+        if method.quantiles is None or name != method.aggregation_name(None):
+            return Forecast.from_interval(interval, settings["alpha"])
+        levels = levels_for(settings["alpha"])
+        values = bounded_jit(method.quantiles)(outputs, _arrays(settings), np.float32(levels))
+        return Forecast.from_quantiles(levels, scaler.invert(values).T[:count], interval.point)
 
     def describe(self) -> str:
         """How many networks there are, and on what."""
@@ -129,12 +137,14 @@ class ImageNetworks(Learner):
     """
 
     def __init__(self, method: Method) -> None:
+        if method.wrap is not None:
+            raise UserError("That method changes the network, so it is for tables. Choose another.")
         self.method, self.has_bounds = method, method.has_bounds
 
     def defaults(self) -> dict[str, Any]:
         return {
             **{"num_members": 5, "epochs": 45, "batch_size": 64, "learning_rate": 0.01},
-            **{"weight_decay": 0.0, "clip_norm": None, "bound_bias": 3.0},
+            **{"weight_decay": 0.0, "clip_norm": None, "bound_bias": 3.0, "optimizer": None},
             "aggregation": self.method.aggregation_name(None),
             "loss": dict(self.method.settings),
             "schedule": dataclasses.asdict(Schedule()),
@@ -152,7 +162,8 @@ class ImageNetworks(Learner):
     def settings(self, spec: Spec) -> dict[str, Any]:
         setup = self.set_up(spec)
         loss = {name: setup.blueprint.settings[name] for name in self.method.settings}
-        return super().settings(spec) | {"loss": loss}
+        network = dataclasses.asdict(setup.blueprint.network.architecture)
+        return super().settings(spec) | {"loss": loss, "network": network}
 
     def set_up(self, spec: Spec) -> Setup:
         """Refuses any setting that is out of range."""
@@ -174,6 +185,7 @@ class ImageNetworks(Learner):
             Augmentation(**given["augmentation"]),
             given["weight_decay"],
             given["clip_norm"],
+            given["optimizer"] and import_object(given["optimizer"], "optimizer"),
         )
         lengths = {n: given[n] for n in ("num_members", "epochs", "batch_size", "learning_rate")}
         course = Course(**lengths, schedule=Schedule(**given["schedule"]))
@@ -206,9 +218,16 @@ class ImageNetworks(Learner):
     def load(self, spec: Spec, arrays: Arrays) -> ImageEnsembles:
         setup = self.set_up(spec)
         each = [nest(under(f"ensemble{k}", arrays)) for k in range(int(arrays["num_ensembles"]))]
-        ensembles = [ImageEnsemble(own["members"], Scaler(**own["scaler"])) for own in each]
         programs = Programs(setup.blueprint, nest(under("backbone", arrays)))
+        ensembles = [
+            ImageEnsemble(programs.replicate(own["members"]), Scaler(**own["scaler"]))
+            for own in each
+        ]
         return ImageEnsembles(setup, programs, ensembles)
+
+
+def _arrays(settings: Options) -> dict[str, Any]:
+    return jax.tree.map(np.float32, dict(settings))
 
 
 def _pixels(images: Images) -> Source:
@@ -244,9 +263,8 @@ def make_sources(programs: Programs, job: Job, views: int) -> tuple[Source, Sour
         return np.concatenate(parts)
 
     def identity(view: int) -> object:
-        backbone = design.backbone, design.stages, design.bfloat16, programs.checksum
         collection = blueprint.size, images.checksums.tobytes()
-        return collection, backbone, jax.default_backend(), view and (view, augmentation)
+        return collection, programs.backbone_identity, view and (view, augmentation)
 
     stored = cached_features(
         compute,
@@ -286,7 +304,7 @@ def _fit_job(
             return streaming.train(
                 programs,
                 setup.course,
-                Examples(augmented, images.positions[some], scaled),
+                Examples(augmented, images.positions[some], scaled, rows.take(some).weights),
                 validation,
                 resume._replace(folder=resume.folder / name),
                 seed=job.spec.seed,
@@ -299,7 +317,7 @@ def _fit_job(
     predictor = ImageEnsembles(
         setup,
         programs,
-        [ImageEnsemble(own.sound_members(), scaler) for own, scaler in trained],
+        [ImageEnsemble(programs.replicate(own.sound_members()), scaler) for own, scaler in trained],
         (images.checksums, plain) if augmented is plain else None,
         np.concatenate([own.best.epoch for own, _ in trained]).tolist(),
     )

@@ -16,7 +16,7 @@ OPTION_FIELDS = (
     *("num_members", "epochs", "batch_size", "learning_rate", "decay", "hidden", "activation"),
     *("init_std", "bound_bias", "network", "optimizer", "aggregation", "loss"),
 )
-_IMAGE_FIELDS = ("weight_decay", "clip_norm", "schedule", "network", "augmentation")
+_IMAGE_FIELDS = ("weight_decay", "clip_norm", "schedule", "augmentation")
 
 
 def get_learner(name: str, inputs: str = "table") -> Learner:

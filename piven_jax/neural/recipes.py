@@ -121,11 +121,16 @@ class _Scheduled:
         def rate(step: Any) -> Any:
             return tuning["learning_rate"] * tuning["decay"] ** (step / _DECAY_STEPS)
 
-        try:
-            optimizer = self.make(rate)
-            return optax.GradientTransformation(optimizer.init, optimizer.update)
-        except (TypeError, AttributeError) as error:
-            raise UserError(
-                f"Cannot use the optimizer: {error}. It must be a function from a schedule of the "
-                "learning rate to an optax transformation, as optax.adamw is."
-            ) from error
+        return own_optimizer(self.make, rate)
+
+
+def own_optimizer(make: Any, rate: optax.Schedule) -> optax.GradientTransformation:
+    """What a user's function, or its "module:name", makes of this schedule."""
+    try:
+        optimizer = _loaded(make, "optimizer")(rate)
+        return optax.GradientTransformation(optimizer.init, optimizer.update)
+    except (TypeError, AttributeError) as error:
+        raise UserError(
+            f"Cannot use the optimizer: {error}. It must be a function from a schedule of the "
+            "learning rate to an optax transformation, as optax.adamw is."
+        ) from error

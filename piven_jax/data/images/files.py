@@ -19,6 +19,7 @@ from piven_jax.data.tables.schema import Encoded
 from piven_jax.data.tables.table import Table, as_table, from_frame
 from piven_jax.errors import UserError
 from piven_jax.progress import progress_bar
+from piven_jax.runtime import available_cores
 
 _KEPT_BYTES = 2**28  # of decoded images; any others are decoded again when they are needed
 
@@ -101,7 +102,7 @@ class ImageFiles:
         names = self._names(table)
         new = [name for name in dict.fromkeys(names) if name not in self._checked]
         with (
-            ThreadPoolExecutor(pixels.num_threads()) as pool,
+            ThreadPoolExecutor(available_cores()) as pool,
             progress_bar(len(new), "Reading images", show=bool(new)) as bar,
         ):
             for name, outcome in zip(new, pool.map(self._check, new), strict=True):

@@ -66,7 +66,7 @@ class Entry(NamedTuple):
       name: what a message calls it.
       read: gives the file's content; None if there is no such file.
       subject: "" if no other image shares it.
-      is_test: whether it is in the owners' test set.
+      is_test, is_validation: whether the owners hold it out as such.
     """
 
     row: int
@@ -75,6 +75,7 @@ class Entry(NamedTuple):
     target: float
     subject: str = ""
     is_test: bool = False
+    is_validation: bool = False
 
 
 class Listing(NamedTuple):
@@ -225,6 +226,13 @@ def _stamp(path: Path) -> tuple[str, tuple[int, int]]:
     return str(path.absolute()), (path.stat().st_size, path.stat().st_mtime_ns)
 
 
+def stamps_under(folders: list[Path]) -> list[object]:
+    """Two levels see a new archive, label file or subfolder, without a walk over every image."""
+    tops = [path for folder in folders for path in sorted(folder.iterdir())]
+    below = [path for top in tops if top.is_dir() for path in sorted(top.iterdir())]
+    return list(map(_stamp, tops + below))
+
+
 def find_listing(
     name: str, data: DataSettings, options: ReadOptions, note: Callable[[str], Any]
 ) -> Listing:
@@ -232,7 +240,7 @@ def find_listing(
     if name == "folder":
         return _list_own(data, options, note)
     if name not in _UNITS:
-        raise unknown("dataset", name, [*_UNITS, "folder"])
+        raise unknown("dataset", name, [*_UNITS, "folder", "tfds:NAME"])
     if data.labels or data.folder:
         raise UserError(f"{name} has its own labels. For yours, use --config=images:folder.")
     if name == "hc18":
@@ -241,7 +249,4 @@ def find_listing(
         folders, entries = [_raw_folder(name, _BONE_AGE_HELP)], _list_bone_age
     else:
         folders, entries = [_raw_folder(name, _faces_help(name))], partial(_list_faces, name)
-    # Two levels see a new archive, label file or subfolder, without a walk over every image.
-    tops = [path for folder in folders for path in sorted(folder.iterdir())]
-    below = [path for top in tops if top.is_dir() for path in sorted(top.iterdir())]
-    return Listing(name, _UNITS[name], list(map(_stamp, tops + below)), partial(entries, folders))
+    return Listing(name, _UNITS[name], stamps_under(folders), partial(entries, folders))

@@ -12,7 +12,9 @@ from typing import NamedTuple
 import grain
 import numpy as np
 
-_READ_AHEAD = grain.ReadOptions(num_threads=2, prefetch_buffer_size=4)
+from piven_jax.runtime import available_cores
+
+_MOST_THREADS = 16  # each holds a batch or two
 
 
 class Source(NamedTuple):
@@ -49,15 +51,27 @@ class HostBatch(NamedTuple):
 
 
 def training_batches(
-    source: Source, positions: np.ndarray, layout: Layout, *, seed: int
+    source: Source,
+    positions: np.ndarray,
+    layout: Layout,
+    *,
+    seed: int,
+    weights: np.ndarray | None = None,
 ) -> Callable[[int], HostBatch]:
-    """The batch of each step, from endless passes over `positions`, each reshuffled."""
+    """The batch of each step, from endless passes over `positions`, each reshuffled.
+
+    With `weights`, a pass holds each image in proportion to its weight, to within one copy.
+    """
 
     # Grain's own shuffle goes index by index, at a tenth of the cost of a step on stored features.
     @functools.lru_cache(maxsize=4)
     def shuffled(number: int) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng([seed, number])
-        return random.permutation(positions), random.integers(source.views, size=len(positions))
+        drawn, count = positions, len(positions)
+        if weights is not None:
+            marks = (np.arange(count) + random.random()) * weights.sum() / count
+            drawn = positions[np.searchsorted(np.cumsum(weights)[:-1], marks, "right")]
+        return random.permutation(drawn), random.integers(source.views, size=count)
 
     def batch(step: int) -> HostBatch:
         passes, places = np.divmod(step * layout.size + np.arange(layout.size), len(positions))
@@ -87,7 +101,9 @@ def evaluation_batches(
 def prefetched(batch: Callable[[int], HostBatch], numbers: range) -> Iterator[Iterator[HostBatch]]:
     """The batches with these numbers, in order, a few of them read before they are asked for."""
     dataset = grain.MapDataset.range(numbers.start, numbers.stop).map(batch)
-    with contextlib.closing(iter(dataset.to_iter_dataset(_READ_AHEAD))) as batches:
+    threads = min(available_cores(), _MOST_THREADS)
+    ahead = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 2)
+    with contextlib.closing(iter(dataset.to_iter_dataset(ahead))) as batches:
         yield batches
 
 

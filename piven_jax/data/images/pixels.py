@@ -1,7 +1,6 @@
 """From an image file of any mode to the 8-bit RGB that a viewer would show."""
 
 import io
-import os
 import threading
 import warnings
 from collections.abc import Callable
@@ -37,11 +36,6 @@ class UnreadableImageError(Exception):
 def is_image(path: Path) -> bool:
     """Whether its suffix is that of a format which we read."""
     return path.suffix.lower() in SUFFIXES
-
-
-def num_threads() -> int:
-    """For reading images: one for each core that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def read(opener: Callable[[], bytes], size: tuple[int, int]) -> np.ndarray:

@@ -9,7 +9,7 @@ import hashlib
 import io
 import shutil
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from piven_jax.data.images.listings import DataSettings, Entry, Listing
 from piven_jax.errors import UserError
 from piven_jax.files import cache_dir
 from piven_jax.progress import progress_bar
+from piven_jax.runtime import available_cores
 
 SPLIT = "images"  # the only one: folds go by subject, which TFDS's slices cannot
 _SHARD_BYTES = 2**26  # TFDS holds a shard in memory while it writes it
@@ -79,7 +80,7 @@ class LabelledImages(tfds.core.ShardBasedBuilder, skip_registration=True):
     def _shard(self, entries: list[Entry], start: int, stop: int) -> Iterator[tuple[int, Any]]:
         listed, part = self.info.metadata, entries[start:stop]
         with (
-            ThreadPoolExecutor(pixels.num_threads()) as pool,
+            ThreadPoolExecutor(available_cores()) as pool,
             progress_bar(len(entries), "Preparing images", show=True) as bar,
         ):
             bar.update(start)
@@ -91,6 +92,8 @@ class LabelledImages(tfds.core.ShardBasedBuilder, skip_registration=True):
                 for name in ("row", "target", "subject", "is_test"):
                     listed[name].append(getattr(entry, name))
                 listed["crc32"].append(checksum)
+                if entry.is_validation:
+                    listed.setdefault("validation", []).append(len(listed["row"]) - 1)
                 yield len(listed["row"]), {"image": content, "target": entry.target}
         self._check(listed["skipped"], len(listed["row"]) + len(entries[stop:]))
 
@@ -125,6 +128,7 @@ class ImageSet(NamedTuple):
       checksums: of each image's pixels.
       skipped: what was wrong with each image that was left out.
       digest: of the pixels and labels, wherever their files lie.
+      validation: the positions of the owners' validation set, if there is one.
     """
 
     read: Callable[[np.ndarray], np.ndarray]
@@ -136,6 +140,7 @@ class ImageSet(NamedTuple):
     skipped: list[str]
     unit: str
     digest: str
+    validation: Sequence[int] = ()
 
     def units(self) -> np.ndarray:
         """Each image's subject. Without one, an image and its copies count as a subject."""
@@ -182,4 +187,5 @@ def prepare(listing: Listing, data: DataSettings) -> ImageSet:
         skipped=listed["skipped"],
         unit=listing.unit,
         digest=hashlib.sha256(repr(labels).encode()).hexdigest()[:16],
+        validation=listed.get("validation", ()),
     )

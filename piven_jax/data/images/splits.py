@@ -38,6 +38,8 @@ def make_splits(images: ImageSet, data: DataSettings, count: int) -> list[Split]
         return positions[hold_out(units[positions], wanted, _FOLD_SEED + 1 + split)]
 
     shared = validation_among(everything[~images.is_test], 0) if data.shared_validation else None
+    if len(images.validation):
+        shared = np.array(images.validation)
     if images.is_test.any():
         tests = [everything[images.is_test]] * count
     elif count > data.num_folds:

@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from piven_jax.neural.networks.dense import cpu_barrier
+
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
 
@@ -101,7 +103,7 @@ class VGG16(Backbone):
                 maps, place = nn.relu(conv(maps)), place + 2
             if self.dtype == jnp.bfloat16:
                 # Fused with the pooling, this convolution gives NaN on a CPU under JAX 0.12.1.
-                maps = jax.lax.optimization_barrier(maps)
+                maps = cpu_barrier(maps)
             maps, place = nn.max_pool(maps, (2, 2), (2, 2)), place + 1
         return maps
 

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 from flax.traverse_util import unflatten_dict
 
 from piven_jax.errors import UserError, unknown
-from piven_jax.neural.networks.backbones import BACKBONES, Backbone, batch_norm, convolution
+from piven_jax.imports import import_object
+from piven_jax.neural.networks.backbones import BACKBONES, batch_norm, convolution
 from piven_jax.neural.networks.heads import Head
+from piven_jax.neural.networks.modules import ModuleBackbone
 
 _ACTIVATIONS = {"relu": nn.relu, "elu": nn.elu, "silu": nn.silu}
 _POOLINGS = ("mean", "attention")
@@ -27,7 +29,8 @@ class Architecture:
     """The `network` section of a config.
 
     Attributes:
-      backbone: "densenet", "vgg16" or "resnet18".
+      backbone: "densenet", "vgg16", "resnet18", or the "module:name" of a `ModuleBackbone`'s
+        module. That has no stages, and without a safetensors file of its own it is not frozen.
       stages: how many of the backbone's to keep; None for all.
       weights: a name on the Hugging Face Hub, or a safetensors file; None to start from scratch.
       frozen: whether the backbone keeps those weights. All members then share it.
@@ -53,12 +56,17 @@ class Architecture:
     def __post_init__(self) -> None:
         for name in ("convolutions", "hidden", "dropout"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
-        choices = {"backbone": BACKBONES, "pooling": _POOLINGS, "activation": _ACTIVATIONS}
+        backbones = [*BACKBONES, self.backbone if self.is_own else "module:name"]
+        choices = {"backbone": backbones, "pooling": _POOLINGS, "activation": _ACTIVATIONS}
         for name, known in choices.items():
             if getattr(self, name) not in known:
                 raise unknown(f"network.{name}", getattr(self, name), known)
-        allowed = BACKBONES[self.backbone].STAGES
-        if self.stages is not None and self.stages not in allowed:
+        if self.is_own:
+            # What a config says of its usual backbone must not freeze random weights.
+            has_weights = (self.weights or "").endswith(".safetensors")
+            for name in ("stages",) if has_weights else ("stages", "weights", "frozen"):
+                object.__setattr__(self, name, getattr(Architecture, name))
+        elif self.stages not in (None, *(allowed := BACKBONES[self.backbone].STAGES)):
             raise UserError(
                 f"network.stages must be from {allowed[0]} to {allowed[-1]} for {self.backbone}, "
                 f"not {self.stages}."
@@ -77,8 +85,15 @@ class Architecture:
                 "A frozen backbone needs network.weights. Give them, or set network.frozen=false."
             )
 
-    def make_backbone(self, name: str | None = None) -> Backbone:
+    @property
+    def is_own(self) -> bool:
+        """Whether the backbone is a user's."""
+        return ":" in self.backbone
+
+    def make_backbone(self, name: str | None = None) -> nn.Module:
         """The backbone alone."""
+        if self.is_own:
+            return ModuleBackbone(import_object(self.backbone, "backbone"), name=name)
         kind = BACKBONES[self.backbone]
         stages = kind.STAGES[-1] if self.stages is None else self.stages
         return kind(stages, jnp.bfloat16 if self.bfloat16 else jnp.float32, name=name)

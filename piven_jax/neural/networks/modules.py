@@ -1,9 +1,9 @@
-"""A user's Flax module, linen or NNX, as a network of the resident trainer."""
+"""A user's Flax module, linen or NNX, as a network for tables or a backbone for images."""
 
+import contextlib
 import dataclasses
-import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import flax.linen as nn
@@ -64,7 +64,7 @@ def _nnx(
         }, structure
 
     # Built anew for each trace, it has this step's key. XLA drops the weights that are replaced.
-    module = make(rows.shape[1], rngs=nnx.Rngs(0 if key is None else key))
+    module = make(rows.shape[-1], rngs=nnx.Rngs(0 if key is None else key))
     training = variables is not None and key is not None
     if variables is not None:
         names, structure = named(module)
@@ -73,6 +73,61 @@ def _nnx(
     features = module(rows, **_mode(module, training))
     after = named(module)[0]
     return features, {k: v for k, v in after.items() if variables is None or k.startswith(STATE)}
+
+
+def _call(module: Any, variables: Variables | None, rows: jax.Array, key: Any) -> tuple[Any, dict]:
+    if isinstance(module, type) and issubclass(module, nn.Module):
+        module = module(parent=None)
+    return (_linen if isinstance(module, nn.Module) else _nnx)(module, variables, rows, key)
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (InvalidRngError, ModifyScopeVariableError) as error:
+        raise UserError(
+            "Your network trains even when it predicts. Give its __call__ an argument `train`, "
+            "and pass `not train` as `deterministic` or `use_running_average`."
+        ) from error
+    except (TypeError, AttributeError) as error:
+        raise UserError(
+            f"Cannot use the network: {error}. It must be a linen class that takes no "
+            "arguments, or an NNX class that is called as Net(num_inputs, rngs=rngs)."
+        ) from error
+
+
+class ModuleBackbone(nn.Module):
+    """A module from images [n, height, width, 3] to maps [n, h, w, c], or to features [n, k].
+
+    Its variables lie under "own" in "params" and "batch_stats", by their paths in the module.
+    """
+
+    module: Any
+
+    @nn.compact
+    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+        with _explained():
+            if self.is_initializing():
+                self._store(_call(self.module, None, images, self.make_rng("params"))[1])
+            own = {**self.get_variable("params", "own", {})}
+            own |= self.get_variable("batch_stats", "own", {})
+            key = self.make_rng("dropout") if train else None
+            maps, changed = _call(self.module, own, images, key)
+        if train:
+            self._store(changed)
+        shape = getattr(maps, "shape", ())
+        if len(shape) not in (2, 4) or shape[0] != len(images):
+            raise UserError(
+                "A backbone must map images [n, height, width, 3] to maps [n, h, w, c] or features "
+                f"[n, k], but from {images.shape} yours gave {shape or type(maps).__name__}."
+            )
+        return (maps[:, None, None] if len(shape) == 2 else maps).astype(jnp.float32)
+
+    def _store(self, variables: Variables) -> None:
+        for collection, start in (("params", _PARAMS), ("batch_stats", STATE)):
+            if some := {name: a for name, a in variables.items() if name.startswith(start)}:
+                self.put_variable(collection, "own", some)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,13 +148,7 @@ class ModuleNetwork:
 
         With no variables it initialises, and with no key it predicts.
         """
-        if isinstance(self.module, nn.Module):
-            body = functools.partial(_linen, self.module)
-        elif isinstance(self.module, type) and issubclass(self.module, nn.Module):
-            body = functools.partial(_linen, self.module())
-        else:
-            body = functools.partial(_nnx, self.module)
-        features, changed = body(variables, inputs.T, key)
+        features, changed = _call(self.module, variables, inputs.T, key)
         shape = getattr(features, "shape", type(features).__name__)
         if not isinstance(shape, tuple) or len(shape) != 2 or shape[0] != inputs.shape[1]:
             raise UserError(
@@ -112,19 +161,9 @@ class ModuleNetwork:
         """The module's variables and the head's."""
         body_key, head_key = jax.random.split(key)
         inputs = jnp.zeros((num_features, 2))
-        try:
+        with _explained():
             features, variables = self._body(None, inputs, body_key)
             jax.eval_shape(lambda own: self._body(own, inputs, None), variables)
-        except (InvalidRngError, ModifyScopeVariableError) as error:
-            raise UserError(
-                "Your network trains even when it predicts. Give its __call__ an argument `train`, "
-                "and pass `not train` as `deterministic` or `use_running_average`."
-            ) from error
-        except (TypeError, AttributeError) as error:
-            raise UserError(
-                f"Cannot use the network: {error}. It must be a linen class that takes no "
-                "arguments, or an NNX class that is called as Net(num_inputs, rngs=rngs)."
-            ) from error
         return variables | self.head.init(head_key, len(features), tuning)
 
     def train(

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +11,7 @@ import safetensors
 
 from piven_jax.errors import UserError
 from piven_jax.files import is_offline
+from piven_jax.neural.contract import STATE
 from piven_jax.neural.networks.backbones import Backbone
 
 _TORCH_NAMES = {
@@ -55,24 +57,31 @@ def _bring_by_hand(name: str, reason: str) -> UserError:
     )
 
 
-def load_weights(backbone: Backbone, source: str) -> dict[str, Any]:
-    """The backbone's Flax variables, as NumPy arrays. Tensors that it lacks are not read."""
+def load_weights(
+    backbone: nn.Module, source: str, size: tuple[int, int] = (32, 32)
+) -> dict[str, Any]:
+    """The backbone's Flax variables, as NumPy arrays. Tensors that it lacks are not read.
+
+    Ours have timm's names and layout. A user's has its own, such as "params/Conv_0/kernel".
+    """
     path = find_weights(source)
-    wanted = jax.eval_shape(backbone.init, jax.random.key(0), jnp.zeros((1, 32, 32, 3)))
+    wanted = jax.eval_shape(backbone.init, jax.random.key(0), jnp.zeros((1, *size, 3)))
 
     def convert(place: tuple[Any, ...], like: jax.ShapeDtypeStruct) -> np.ndarray:
         _, *modules, kind = (part.key for part in place)
-        name = ".".join([*modules, ""]).replace("_", ".") + _TORCH_NAMES[kind]
+        is_ours, name = isinstance(backbone, Backbone), kind.removeprefix(STATE)
+        if is_ours:
+            name = ".".join([*modules, ""]).replace("_", ".") + _TORCH_NAMES[kind]
         tensor = file.get_tensor(name) if name in names else np.empty(0)
-        if tensor.ndim == 4:
+        if is_ours and tensor.ndim == 4:
             tensor = tensor.transpose(2, 3, 1, 0)  # from [out, in, height, width]
         if tensor.shape != like.shape or not np.isfinite(tensor).all():
             problem = "has the wrong shape or values" if name in names else "is missing"
             raise UserError(
-                f"{source} does not hold timm's weights for {type(backbone).__name__}: {name} "
-                f"{problem}. Change network.weights or network.backbone."
+                f"{source} does not hold this backbone's weights: {name} {problem}. "
+                "Change network.weights or network.backbone."
             )
-        return np.ascontiguousarray(tensor, np.float32)
+        return np.ascontiguousarray(tensor, like.dtype)
 
     try:
         with safetensors.safe_open(path, framework="numpy") as file:

@@ -17,15 +17,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from piven_jax import metrics
 from piven_jax.data.images.pipeline import Layout
 from piven_jax.masking import Array
 from piven_jax.neural import sharding
-from piven_jax.neural.methods import Method, Outputs
+from piven_jax.neural.contract import Method, Outputs
 from piven_jax.neural.networks.image_network import ImageNetwork
 from piven_jax.neural.networks.pretrained import load_weights
+from piven_jax.neural.recipes import own_optimizer
 from piven_jax.neural.training.augmentation import Augmentation, augment
 from piven_jax.neural.training.step import Batch, MemberState, init_member, member_step
 
@@ -41,21 +42,24 @@ class Blueprint:
       settings: the numbers of the method's loss.
       weight_decay: adds this times each kernel to its gradient.
       clip_norm: the most that a gradient's norm may be; None for no limit.
+      optimizer: a function from a schedule to an optax transformation; None for Adam.
     """
 
     network: ImageNetwork
     size: tuple[int, int]
     method: Method
-    settings: Mapping[str, float]
+    settings: Mapping[str, float] = dataclasses.field(hash=False)
     augmentation: Augmentation
     weight_decay: float = 0.0
     clip_norm: float | None = None
+    optimizer: Any = None
 
     def load_pretrained(self) -> dict[str, Any]:
         """The backbone's first variables; empty if it starts from scratch."""
         design = self.network.architecture
         design.map_shape(self.size)
-        return load_weights(design.make_backbone(), design.weights) if design.weights else {}
+        backbone = design.make_backbone()
+        return load_weights(backbone, design.weights, self.size) if design.weights else {}
 
 
 def weights_checksum(variables: Any) -> int:
@@ -82,23 +86,27 @@ def variables_of(state: MemberState) -> dict[str, Any]:
     return {"params": state.params, "batch_stats": state.model_state}
 
 
-def _each_member(function: Callable[..., Any], *stacked: Any) -> Any:
-    """`vmap`, unrolled: mapped convolutions are several times slower on a CPU."""
-    count = len(jax.tree.leaves(stacked)[0])
-    once_traced = jax.jit(function)
-    results = [once_traced(*jax.tree.map(lambda a, m=m: a[m], stacked)) for m in range(count)]
-    return jax.tree.map(lambda *arrays: jnp.stack(arrays), *results)
+def _unrolled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`vmap` for a CPU, where mapped convolutions are several times slower."""
+
+    def each(*stacked: Any) -> Any:
+        count, once_traced = len(jax.tree.leaves(stacked)[0]), jax.jit(function)
+        results = [once_traced(*jax.tree.map(lambda a, m=m: a[m], stacked)) for m in range(count)]
+        return jax.tree.map(lambda *arrays: jnp.stack(arrays), *results)
+
+    return each
 
 
 def _optimizer(blueprint: Blueprint, rate: Array) -> optax.GradientTransformation:
     def kernels(params: Any) -> Any:
         return jax.tree.map(lambda array: array.ndim > 1, params)
 
+    decay = optax.add_decayed_weights(blueprint.weight_decay, kernels)
     clipping = optax.clip_by_global_norm(blueprint.clip_norm or math.inf)
-    return optax.chain(
-        optax.add_decayed_weights(blueprint.weight_decay, kernels),
-        optax.flatten(optax.chain(clipping, optax.scale_by_adam(), optax.scale(-rate))),
-    )
+    if blueprint.optimizer:
+        return optax.chain(decay, clipping, own_optimizer(blueprint.optimizer, lambda step: rate))
+    adam = optax.chain(clipping, optax.scale_by_adam(), optax.scale(-rate))
+    return optax.chain(decay, optax.flatten(adam))
 
 
 def _network_inputs(
@@ -118,7 +126,7 @@ def _scores(blueprint: Blueprint, outputs: Outputs, targets: Array, mask: Array 
     interval = blueprint.method.interval(outputs, blueprint.settings)
     return jnp.stack(
         [
-            blueprint.method.loss(outputs, targets, blueprint.settings, mask),
+            blueprint.method.loss_value(outputs, targets, blueprint.settings, mask),
             metrics.mae(interval, targets, mask),
             metrics.mpiw(interval, mask),
             metrics.picp(interval, targets, mask),
@@ -135,12 +143,14 @@ def _start(blueprint: Blueprint, pretrained: Any, key_data: Array) -> EnsembleSt
     if not blueprint.network.architecture.frozen:
         for collection, weights in pretrained.items():
             variables[collection]["backbone"] = weights
-    member = init_member(variables["params"], _optimizer(blueprint, 0.0), variables["batch_stats"])
+    optimizer, loss_state = _optimizer(blueprint, 0.0), blueprint.method.state
+    member = init_member(variables["params"], optimizer, variables["batch_stats"], loss_state)
     return EnsembleState(member, key_data, jnp.zeros(len(SCORES)))
 
 
 def _step(
     blueprint: Blueprint,
+    over_members: Callable[..., Any],
     state: EnsembleState,
     frozen: Any,
     rates: Array,
@@ -175,46 +185,98 @@ def _step(
             method=blueprint.method,
             optimizer=_optimizer(blueprint, rate),
             perturb=blueprint.method.perturbs(blueprint.settings),
+            key=jax.random.fold_in(key, 1),
         )
         totals = own.totals + _scores(blueprint, info.outputs, targets, None)
         return EnsembleState(member, own.keys, totals)
 
-    return _each_member(one, state, rates, keys[:, 0])
+    return over_members(one)(state, rates, keys[:, 0])
 
 
 def _evaluate(
-    blueprint: Blueprint, variables: Any, inputs: Array, targets: Array, mask: Array
+    blueprint: Blueprint,
+    over_members: Callable[..., Any],
+    variables: Any,
+    inputs: Array,
+    targets: Array,
+    mask: Array,
 ) -> tuple[Outputs, Array]:
-    outputs = _each_member(lambda own: blueprint.network.apply(own, inputs), variables)
+    outputs = over_members(lambda own: blueprint.network.apply(own, inputs))(variables)
     return outputs, jax.vmap(lambda own: _scores(blueprint, own, targets, mask))(outputs)
+
+
+@functools.lru_cache(maxsize=4)
+def _jitted(
+    blueprint: Blueprint, mesh: Mesh, mapped: bool, backbone: object = None
+) -> tuple[Any, ...]:
+    """Kept for the next fit in this process, unless a user's `backbone` has changed meanwhile."""
+    whole, over = NamedSharding(mesh, PartitionSpec()), jax.vmap if mapped else _unrolled
+    return (
+        jax.jit(functools.partial(_start, blueprint)),
+        jax.jit(functools.partial(_step, blueprint, over), out_shardings=whole, donate_argnums=0),
+        jax.jit(functools.partial(_evaluate, blueprint, over), out_shardings=whole),
+        jax.jit(functools.partial(_network_inputs, blueprint)),
+    )
+
+
+def traced_step(blueprint: Blueprint, mesh: Mesh, members: int, batch: int) -> jax.stages.Traced:
+    """An accelerator's step on images, for a `mesh` whose devices need not be present."""
+    design, key = blueprint.network.architecture, jax.random.key(0)
+    images = jnp.zeros((1, *blueprint.size, 3))
+    frozen = jax.eval_shape(design.make_backbone().init, key, images) if design.frozen else {}
+    keys = np.zeros((members, 2), np.uint32)
+    state = jax.eval_shape(jax.vmap(functools.partial(_start, blueprint), (None, 0)), frozen, keys)
+
+    def placed(tree: Any, *axes: str) -> Any:
+        where = NamedSharding(mesh, PartitionSpec(*axes))
+        return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=where), tree)
+
+    return _jitted(blueprint, mesh, True)[1].trace(
+        *placed((state, frozen, np.zeros(members, np.float32))),
+        placed(np.zeros((batch, *blueprint.size, 3), np.uint8), sharding.AXIS),
+        placed(np.zeros(batch, np.float32)),
+    )
+
+
+def is_accelerated() -> bool:
+    """Whether to use an accelerator's layout."""
+    return jax.default_backend() != "cpu"
 
 
 class Programs:
     """A blueprint's programs on every device of every process. All of a run's splits share them.
 
     Attributes:
+      accelerated: whether members are mapped, and steps are queued without waiting for them.
       frozen: the frozen backbone's variables on the devices; empty if it is trained.
       start: (a member's key data) -> its `EnsembleState`, without the members' axis.
       step: (state, frozen, rates [members], inputs, targets) -> state. It takes over the state's
         memory. Inputs beyond the number of targets are padding.
-      inputs: (frozen, images or stored maps) -> what the members take, without augmentation.
+      inputs: (frozen, images) -> what the members take, without augmentation.
       evaluate: (variables, inputs, targets, mask) -> (outputs, each member's `SCORES`).
       features: (key or None, images) -> the frozen backbone's maps, on one device.
     """
 
     def __init__(self, blueprint: Blueprint, pretrained: Mapping[str, Any]) -> None:
         self.blueprint, self.mesh = blueprint, sharding.device_mesh()
-        whole = NamedSharding(self.mesh, PartitionSpec())
-        self.frozen = self.replicate(pretrained if blueprint.network.architecture.frozen else {})
-        self.start = functools.partial(jax.jit(functools.partial(_start, blueprint)), pretrained)
-        self.step = jax.jit(
-            functools.partial(_step, blueprint), out_shardings=whole, donate_argnums=0
+        self.accelerated, design = is_accelerated(), blueprint.network.architecture
+        start, self.step, self.evaluate, self.inputs = _jitted(
+            blueprint, self.mesh, self.accelerated, design.make_backbone()
         )
-        self.evaluate = jax.jit(functools.partial(_evaluate, blueprint), out_shardings=whole)
-        self.inputs = jax.jit(functools.partial(_network_inputs, blueprint))
-        self.checksum = weights_checksum(pretrained)
+        self.start = functools.partial(start, pretrained)
+        self.frozen = self.replicate(pretrained if design.frozen else {})
         local = jax.tree.map(lambda array: array.addressable_data(0), self.frozen)
         self.features = lambda key, images: self.inputs(local, images, key)
+
+    @functools.cached_property
+    def backbone_identity(self) -> tuple[object, ...]:
+        """All that a frozen backbone's features depend on: its code, weights and backend."""
+        design, weights = self.blueprint.network.architecture, jax.device_get(self.frozen)
+        code: object = design.backbone, design.stages, design.bfloat16
+        if design.is_own:
+            images = np.zeros((1, *self.blueprint.size, 3), np.float32)
+            code = jax.jit(design.make_backbone().apply).lower(weights, images).as_text()
+        return code, weights_checksum(weights), jax.default_backend()
 
     def replicate(self, tree: Any) -> Any:
         """Host arrays, whole on every device."""

@@ -20,7 +20,8 @@ from piven_jax.neural.training.resuming import Resume
 from piven_jax.neural.training.schedules import Rates, Schedule
 from piven_jax.neural.training.step import member_key
 
-MOST_MEMBERS = 64  # each is compiled on its own
+MOST_MEMBERS = 64  # on a CPU each is compiled on its own
+_QUEUED = 32  # steps that an accelerator runs before the host looks for a signal
 HISTORY = (*SCORES, *(f"validation_{name}" for name in SCORES), "learning_rate")
 _REMEDY = "Lower learning_rate, in a new workdir."
 
@@ -53,11 +54,15 @@ class Course:
 
 
 class Examples(NamedTuple):
-    """The images at `positions` of a source. `targets` are standardised, by position."""
+    """The images at `positions` of a source. `targets` are standardised, by position.
+
+    In training, an image is drawn in proportion to its entry in `weights`, if there are any.
+    """
 
     source: Source
     positions: np.ndarray
     targets: np.ndarray
+    weights: np.ndarray | None = None
 
 
 class Best(NamedTuple):
@@ -108,9 +113,11 @@ def evaluate(
             if inputs.dtype == np.uint8:  # A frozen backbone runs once for all ensembles.
                 inputs = programs.inputs(programs.frozen, inputs)
             results = [programs.evaluate(own, inputs, *labels) for own in ensembles]
-            parts.append(jax.tree.map(np.array, tuple(zip(*results, strict=True))))
+            parts.append(tuple(zip(*results, strict=True)))
+            if not programs.accelerated or len(parts) % _QUEUED == 0:
+                jax.block_until_ready(results)
             sizes.append(len(positions))
-    outputs, scores = zip(*parts, strict=True)
+    outputs, scores = zip(*jax.device_get(parts), strict=True)
     outputs = jax.tree.map(lambda *each: np.hstack([a[:, :batch_size] for a in each]), *outputs)
     scores = jax.tree.map(lambda *each: np.average(each, axis=0, weights=sizes), *scores)
     return list(jax.tree.map(lambda array: array[:, :count], outputs)), list(scores)
@@ -182,7 +189,8 @@ def train(
     epoch_steps = course.epoch_steps(len(training.positions))
     last = course.epochs * epoch_steps
     order = int(np.random.default_rng([seed, split]).integers(2**31))
-    read = pipeline.training_batches(training.source, training.positions, layout, seed=order)
+    source, positions, _, weights = training
+    read = pipeline.training_batches(source, positions, layout, seed=order, weights=weights)
     progress, done, history = first_progress(programs, course, seed, split), 0, []
     with Checkpoints(saving.folder) as checkpoints:
         if saved := checkpoints.restore(progress):
@@ -191,7 +199,7 @@ def train(
                 print(f"Resuming split {split} after step {done} of {last}.", file=sys.stderr)
         for epoch, row in enumerate(history, 1):
             on_epoch(epoch, np.array(row))
-        state = programs.replicate(progress.state)
+        state, rates = programs.replicate((progress.state, np.float32(progress.rates.rate)))
         with (
             pipeline.prefetched(read, range(done, last)) as host_batches,
             SavePolicy(saving.every_steps, saving.every_minutes) as policy,
@@ -199,9 +207,12 @@ def train(
             batches = device_batches(programs, host_batches, training.targets)
             batch = next(batches, ())
             for step in range(done + 1, last + 1):
-                rates = programs.replicate(np.float32(progress.rates.rate))
                 state = programs.step(state, programs.frozen, rates, *batch)
                 batch = next(batches, ())  # It travels while the step runs.
+                # Queued steps would only hold memory on a CPU, whose cores the readers share.
+                is_due = saving.every_steps and step % saving.every_steps == 0
+                if programs.accelerated and step % epoch_steps and step % _QUEUED and not is_due:
+                    continue
                 state.totals.block_until_ready()
                 if step % epoch_steps == 0:
                     progress = progress._replace(state=sharding.gather(state))
@@ -217,6 +228,7 @@ def train(
                         progress, scores[:, 0], course.schedule, len(history), not validation
                     )
                     state = state._replace(totals=programs.replicate(progress.state.totals))
+                    rates = programs.replicate(np.float32(progress.rates.rate))
                     on_epoch(len(history), row)
                 on_step(step / epoch_steps)
                 move = policy.after(step)
