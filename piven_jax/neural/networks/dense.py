@@ -32,7 +32,8 @@ def cpu_barrier(arrays: Any) -> Any:
 
 @jax.custom_jvp
 def _relu(inputs: jax.Array) -> jax.Array:
-    return jnp.maximum(inputs, 0)
+    # One instruction, where `maximum` takes three to pass a NaN on.
+    return jnp.where(inputs < 0, 0, inputs)
 
 
 @_relu.defjvp

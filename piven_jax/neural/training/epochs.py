@@ -101,7 +101,8 @@ def initial_state(program: Program, num_features: int, member: Member) -> Member
 
 
 def _read(shared: Shared, rows: jax.Array, mask: jax.Array | None) -> Batch:
-    columns = shared.table.at[shuffling.wrap(rows, shared.num_rows)].get(mode="promise_in_bounds").T
+    rows = dense.cpu_barrier(shuffling.wrap(rows, shared.num_rows))
+    columns = shared.table.at[rows].get(mode="promise_in_bounds").T
     # The barrier gives the targets a vector of their own, or the loss reads them with a stride.
     return Batch(columns[:-1], dense.cpu_barrier(columns[-1]), mask)
 
