@@ -1,6 +1,7 @@
 """Times the trainer beside plain JAX and PyTorch, and prints the tables of docs/results/speed.md.
 
     python benchmarks/speed.py --torch=OTHER_ENVIRONMENT/bin/python
+    python benchmarks/speed.py --headline             # the ratios to plain JAX, in two minutes
     python benchmarks/speed.py loop concrete 100      # only the cases with all of these words
 
 Each case is a process of its own with an empty compilation cache. Its figures are added to --out as
@@ -31,12 +32,19 @@ ENTRIES = ("ours", "plain", "python", "torch", "compiled")
 # The member-steps that make a timed loop last about a second, and the most steps of one member.
 WORK = {
     "ours": {"concrete": 720_000, "protein": 120_000, "msd": 3_000},
+    "linen": {"concrete": 360_000},
     "plain": {"concrete": 45_000, "protein": 10_000, "msd": 500},
     "others": {"concrete": 18_000, "protein": 10_000, "msd": 500},
 }
 # Our time includes the initialisation and the transfers, which a few steps would not outweigh.
 OUR_FEWEST_STEPS = {"concrete": 7200, "protein": 411, "msd": 20}
-MOST_STEPS = {"ours": 14_400, "plain": 14_400, "python": 7_200, "torch": 450, "compiled": 900}
+MOST_STEPS = {"python": 7_200, "torch": 450, "compiled": 900}
+HEADLINE = (
+    "peak",
+    "whole ours",
+    "whole plain",
+    *(f"loop concrete 100 {entry}" for entry in ("ours", "linen", "plain")),
+)
 
 
 class Cases:
@@ -86,12 +94,15 @@ class Cases:
     def loop(self, name, members, entry):
         table, work = self._table(name), WORK.get(entry, WORK["others"])[name]
         fewest = OUR_FEWEST_STEPS[name] if entry == "ours" else 2
-        recipe, steps = table["recipe"], max(fewest, min(work // members, MOST_STEPS[entry]))
+        recipe, steps = (
+            table["recipe"],
+            max(fewest, min(work // members, MOST_STEPS.get(entry, 14_400))),
+        )
         request = {"table": table["path"], "recipe": recipe, "members": members, "steps": steps}
         if entry in ("torch", "compiled"):
             figures = self._job("torch", "loop", compiled=entry == "compiled", **request)
-        elif entry == "ours":
-            figures = self._job("ours", "loop", **request)
+        elif entry in ("ours", "linen"):
+            figures = self._job("ours", "loop", linen=entry == "linen", **request)
         else:
             figures = self._job("plain", "vmapped" if entry == "plain" else "one_by_one", **request)
         # Two products for the hidden layer, whose inputs need no gradient, and three for the head.
@@ -132,9 +143,6 @@ class Cases:
         warm = statistics.median(run["seconds"] for run in runs[1:])
         return {"first_seconds": runs[0]["seconds"], "seconds": warm}
 
-    def auto(self, entry):
-        return self._job(entry, "auto")
-
     def predict(self, members, entry):
         rows = 5_000_000 // members
         return self._job(entry, "predict", members=members, rows=rows) | {"rows": rows}
@@ -145,7 +153,7 @@ class Cases:
 
 def every_case():
     yield from [("peak",), ("memory",), ("shell", "help"), ("shell", "fit")]
-    yield from itertools.product(["auto"], ENTRIES[:2])
+    yield "loop", "concrete", 100, "linen"
     yield from itertools.product(["predict"], (5, 100), ENTRIES[:2])
     yield from itertools.product(["loop"], WORK["ours"], MEMBERS, ENTRIES)
     yield from itertools.product(["whole"], ENTRIES)
@@ -169,10 +177,13 @@ def main():
     parser.add_argument("words", nargs="*", help="as in: loop protein 1000 plain")
     parser.add_argument("--torch", help="a Python with torch and NumPy; without it, no PyTorch")
     parser.add_argument("--out", type=Path, default="runs/speed.jsonl", help="the figures")
+    parser.add_argument("--headline", action="store_true", help="only the ratios to plain JAX")
     parser.add_argument("--again", action="store_true", help="add a measurement to finished cases")
     parser.add_argument("--minutes", type=float, default=1e9, help="start no case after this")
     arguments = parser.parse_args()
     chosen = [case for case in every_case() if set(arguments.words) <= set(map(str, case))]
+    if arguments.headline:
+        chosen = [case for case in chosen if " ".join(map(str, case)) in HEADLINE]
     if not chosen:
         parser.error("no case has all of those words")
     done = {} if arguments.again else read_results(arguments.out)

@@ -9,7 +9,6 @@ from speed_timing import median_seconds, serve, time_loop
 from piven_jax.configs.uci import paper_settings
 from piven_jax.data import uci
 from piven_jax.errors import UserError
-from piven_jax.neural import sharding
 from piven_jax.neural.ensemble import Recipe, fit_ensemble
 from piven_jax.neural.training import resident
 from piven_jax.scaling import fit_scaler
@@ -72,26 +71,30 @@ def time_trainer(plan, table, members, epochs):
     )
 
 
-def loop(table, recipe, members, steps):
+def users_network(units, init_std):
+    """The hidden layer of plain.py, as a user would hand it over."""
+    import flax.linen as nn
+
+    class Hidden(nn.Module):
+        @nn.compact
+        def __call__(self, features):
+            weights, biases = nn.initializers.normal(init_std), nn.initializers.constant(0.1)
+            return nn.relu(nn.Dense(units, kernel_init=weights, bias_init=biases)(features))
+
+    return Hidden
+
+
+def loop(table, recipe, members, steps, linen):
     """Where an epoch is more than `steps`, the epoch is cut short and the table is not."""
     table, fields = np.load(table, mmap_mode="r"), recipe | {"num_members": members}
+    if linen:
+        fields["network"] = users_network(recipe["hidden"][0], recipe["init_std"])
     options = {"settings": fields.pop("loss"), "recipe": Recipe(**fields)}
     plan, table, members, _ = trainer_arguments(
         lambda: fit_ensemble(table[:, :-1], table[:, -1], **options)
     )
     plan = dataclasses.replace(plan, steps_per_epoch=min(steps, plan.steps_per_epoch))
     return time_trainer(plan, table, members, round(steps / plan.steps_per_epoch))
-
-
-def auto_arguments():
-    """What the `auto` recipe trains on concrete, for a third of its epochs."""
-    from piven_jax.learners.auto.recipe import fit_auto
-
-    features, targets, _ = real_or_generated("concrete")
-    plan, table, members, epochs = trainer_arguments(
-        lambda: fit_auto(features, targets, alpha=0.05, seed=0)
-    )
-    return plan, table, members, epochs // 3
 
 
 def predict(members, rows):
@@ -111,12 +114,10 @@ def memory():
 
 
 if __name__ == "__main__":
-    sharding.use_all_cores()
     serve(
         {
             "prepare": prepare,
             "loop": loop,
-            "auto": lambda: time_trainer(*auto_arguments()),
             "predict": predict,
             "memory": memory,
         }

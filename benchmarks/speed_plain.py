@@ -1,18 +1,15 @@
 """The untuned JAX entries of speed.py, all with JAX's default settings, and the matmul peak."""
 
-import dataclasses
 import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import plain
 from speed_timing import median_seconds, seconds_of, serve, short_run, time_loop
 
 from piven_jax.aggregation import aggregate
 from piven_jax.intervals import Interval
-from piven_jax.neural.networks.dense import DenseNetwork
 
 
 def time_program(function, *arguments, **sizes):
@@ -79,48 +76,6 @@ def one_by_one_whole(name, num_splits):
     return plain.mean_scores(name, Interval(*np.moveaxis(np.array(bounds), 2, 0)))
 
 
-@dataclasses.dataclass(frozen=True)
-class TextbookNetwork(DenseNetwork):
-    def apply(self, params, inputs):
-        values = inputs.T
-        for layer in range(len(self.hidden) + 1):
-            values = getattr(jax.nn, self.activation)(values) if layer else values
-            values = values @ params[f"weights_{layer}"].T + params[f"biases_{layer}"]
-        return dict(zip(dict(self.output_biases), values.T, strict=True))
-
-
-def auto():
-    """The `auto` recipe's networks, loss and optimiser, trained as plain.py trains."""
-    from speed_ours import auto_arguments
-
-    plan, table, members, epochs = auto_arguments()
-    dense = TextbookNetwork(**dataclasses.asdict(plan.network.dense))
-    network, num_rows = dataclasses.replace(plan.network, dense=dense), int(min(members.num_rows))
-
-    def train(table, key, member):
-        optimizer = plan.optimizer(member.tuning)
-
-        def loss(params, batch):
-            outputs = network.apply(params, batch[:, :-1].T)
-            return plan.method.loss(outputs, batch[:, -1], member.settings, None)
-
-        def step(state, batch):
-            updates, opt_state = optimizer.update(jax.grad(loss)(state[0], batch), *state[::-1])
-            return (optax.apply_updates(state[0], updates), opt_state), None
-
-        def epoch(state, key):
-            rows = member.first_row + plain.shuffled_batches(key, num_rows, plan.batch_size)
-            return jax.lax.scan(step, state, table[rows % len(table)])
-
-        params = network.init(key, table.shape[1] - 1, member.tuning)
-        return jax.lax.scan(epoch, (params, optimizer.init(params)), jax.random.split(key, epochs))
-
-    count, steps = len(members.num_rows), epochs * round(num_rows / plan.batch_size)
-    arguments = jax.device_put((table, jax.random.split(jax.random.key(0), count), members))
-    program = jax.vmap(train, in_axes=(None, 0, 0))
-    return time_program(program, *arguments, members=count, steps=steps, rows=len(table))
-
-
 def predict(members, rows):
     """Every member on every row at once."""
     network = plain.make_step(plain.paper_recipe("concrete"))[0]
@@ -160,7 +115,6 @@ if __name__ == "__main__":
             "vmapped": vmapped,
             "one_by_one": one_by_one,
             "one_by_one_whole": one_by_one_whole,
-            "auto": auto,
             "predict": predict,
             "peak": peak,
             "export": export,

@@ -67,10 +67,6 @@ def loop_tables(results):
 
 
 def other_tables(results):
-    auto = [
-        [LABELS[entry], three_digits(row["member_steps_a_second"]), f"{row['compile_seconds']:.1f}"]
-        for (entry,), row in of_kind(results, "auto")
-    ]
     predict = [
         [
             *(members, f"{row['rows']:,}", LABELS[entry]),
@@ -85,12 +81,29 @@ def other_tables(results):
         "shell fit": "Five members from the shell: {seconds:.1f} s, at first {first_seconds:.1f} s",
     }
     return [
-        table("The `auto` networks", ["", "member-steps a second", "compilation, s"], auto),
         table("Prediction", ["members", "rows", "", "rows a second", "MB"], predict),
         *(line.format_map(results[case]) for case, line in lines.items() if case in results),
     ]
 
 
+def ratios_table(results):
+    rows = []
+    if {"whole ours", "whole plain"} <= results.keys():
+        ratio = results["whole plain"]["seconds"] / results["whole ours"]["seconds"]
+        rows.append(["the whole run, as a cold process", f"{ratio:.1f}"])
+    for entry, label in ("ours", "the loop"), ("linen", "the loop, with a user's linen network"):
+        pair = [results.get(f"loop concrete 100 {name}") for name in (entry, "plain")]
+        if all(pair):
+            ours, plain = (row["member_steps_a_second"] for row in pair)
+            rows.append([label, f"{ours / plain:.1f}"])
+    return table("Against plain JAX on concrete", ["", "times as fast"], rows)
+
+
 def render(results):
-    parts = whole_table(results), *loop_tables(results), *other_tables(results)
+    parts = (
+        ratios_table(results),
+        whole_table(results),
+        *loop_tables(results),
+        *other_tables(results),
+    )
     return "\n\n".join(part for part in parts if part)

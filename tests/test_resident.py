@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import gc
+import operator
 import re
 import shutil
 import signal
@@ -22,7 +24,7 @@ from piven_jax.neural.ensemble import Recipe, Task, fit_ensembles
 from piven_jax.neural.methods import METHODS
 from piven_jax.neural.networks import dense
 from piven_jax.neural.networks.dense import DenseNetwork
-from piven_jax.neural.training import blocks, resident, shuffling
+from piven_jax.neural.training import blocks, programs, resident, shuffling
 from piven_jax.neural.training.inference import in_chunks
 from piven_jax.neural.training.interruptions import InterruptedRunError
 from piven_jax.neural.training.resuming import Resume
@@ -102,6 +104,27 @@ def test_a_run_traces_and_compiles_once(monkeypatch, caplog):
         resident.train(longer, table, members, 3)
     assert traces == first and set(first) == {(3, 10)}
     assert sum(message.startswith("Compiling") for message in caplog.messages) == 1
+
+
+def test_programs_that_leave_their_caches_are_freed(whole_run):
+    def count():
+        gc.collect()
+        return len(jax.devices()[0].client.live_executables())
+
+    before = count()
+    resident._compile.cache_clear()
+    assert count() < before
+    before = count()
+    for size in range(45):
+        assert programs.bounded_jit(operator.mul, 2)(np.ones(size, np.float32)).shape == (size,)
+    assert count() <= before + 32
+
+
+def test_the_model_is_the_same_on_any_number_of_cores(monkeypatch, whole_run):
+    monkeypatch.setattr(resident, "available_cores", lambda: 5)
+    assert_close(resident.train(SMOOTH, TABLE, FIVE, 7), whole_run)
+    # The tests have two devices, as the commands have; Python by default has one.
+    assert resident.workers()[0].devices.tolist() == jax.devices()[:1]
 
 
 def test_the_seed_decides_the_bytes(whole_run):

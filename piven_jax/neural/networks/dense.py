@@ -79,7 +79,8 @@ class DenseNetwork:
             draws = jax.random.uniform(key, (ends[-1],), jnp.float32, -1.0, 1.0)
         else:
             draws = jax.random.normal(key, (ends[-1],), jnp.float32)
-        params = {}
+        # Without the barrier, each layer compiles the draw again.
+        params, draws = {}, cpu_barrier(draws)
         for layer, (shape, draw) in enumerate(zip(shapes, jnp.split(draws, ends), strict=False)):
             scale = math.sqrt(6 / sum(shape)) if std is None else std
             params[f"weights_{layer}"] = draw.reshape(shape) * scale

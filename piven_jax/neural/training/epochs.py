@@ -123,55 +123,74 @@ def _validate(
     return state._replace(best=jax.tree.map(keep, Best(variables, loss), state.best)), loss
 
 
-def _epoch(
+class _Place(NamedTuple):
+    """A member within an epoch.
+
+    Attributes:
+      seen: the last batch's outputs. For a wrapped network, whose outputs in training need not be
+        a prediction, it is the inputs.
+    """
+
+    state: MemberState
+    cursor: shuffling.Cursor
+    seen: Any
+    targets: jax.Array
+
+
+def _batch_mask(program: Program, member: Member) -> jax.Array | None:
+    return jnp.arange(program.batch_size) < member.num_rows if program.short else None
+
+
+def _start_epoch(
     program: Program,
     shared: Shared,
     epoch: jax.Array,
     state: MemberState,
     member: Member,
     sampling: Sampling,
-) -> tuple[MemberState, jax.Array]:
-    """One epoch of one member, and the `HISTORY` of its last batch."""
-    network, method, key = program.network, program.method, member_key(*member.identity)
-    mask = jnp.arange(program.batch_size) < member.num_rows if program.short else None
+) -> _Place:
+    key, size = member_key(*member.identity), program.batch_size
+    cursor = shuffling.first_batch(key, epoch, sampling.strides, member.num_rows, size)
+    seen: Any = jax.ShapeDtypeStruct((shared.table.shape[1] - 1, size), jnp.float32)
+    if not program.method.wrap:
+        seen = jax.eval_shape(program.network.apply, state.params | state.model_state, seen)
+    return _Place(state, cursor, jax.tree.map(jnp.zeros_like, seen), jnp.zeros(size, jnp.float32))
 
-    def next_step(_: Any, carry: tuple) -> tuple:
-        state, cursor, *_ = carry
-        rows_key, network_key, loss_key = shuffling.step_keys(key, state.step, 3)
-        rows = cursor.rows
-        if shared.aliases is not None:
-            rows = shuffling.by_weight(rows_key, rows, shared.aliases[sampling.first_alias + rows])
-        batch = _read(shared, member.first_row + rows, mask)
 
-        def forward(params: Any, others: Any, inputs: jax.Array) -> tuple[Outputs, Any]:
-            outputs, changed = training_pass(network, params | others, inputs, network_key)
-            return outputs, others | changed
+def _step(
+    program: Program, shared: Shared, place: _Place, member: Member, sampling: Sampling
+) -> _Place:
+    keys = shuffling.step_keys(member_key(*member.identity), place.state.step, 3)
+    rows = place.cursor.rows
+    if shared.aliases is not None:
+        rows = shuffling.by_weight(keys[0], rows, shared.aliases[sampling.first_alias + rows])
+    batch = _read(shared, member.first_row + rows, _batch_mask(program, member))
 
-        state, info = member_step(
-            state,
-            batch,
-            member.settings,
-            forward=forward,
-            method=method,
-            optimizer=program.optimizer(member.tuning),
-            perturb=program.perturb,
-            key=loss_key,
-        )
-        # A wrapped network's outputs in training need not be a prediction.
-        seen = batch.inputs if method.wrap else info.outputs
-        return state, shuffling.next_batch(cursor, member.num_rows), seen, batch.targets
+    def forward(params: Any, others: Any, inputs: jax.Array) -> tuple[Outputs, Any]:
+        outputs, changed = training_pass(program.network, params | others, inputs, keys[1])
+        return outputs, others | changed
 
-    cursor = shuffling.first_batch(
-        key, epoch, sampling.strides, member.num_rows, program.batch_size
+    state, info = member_step(
+        place.state,
+        batch,
+        member.settings,
+        forward=forward,
+        method=program.method,
+        optimizer=program.optimizer(member.tuning),
+        perturb=program.perturb,
+        key=keys[2],
     )
-    blank = jnp.zeros((shared.table.shape[1] - 1, program.batch_size), jnp.float32)
-    if not method.wrap:
-        shapes = jax.eval_shape(network.apply, state.params | state.model_state, blank)
-        blank = jax.tree.map(jnp.zeros_like, shapes)
-    carry = state._replace(best=None), cursor, blank, jnp.zeros(program.batch_size, jnp.float32)
-    trained, _, seen, targets = jax.lax.fori_loop(0, shared.steps_per_epoch, next_step, carry)
-    state = trained._replace(best=state.best)
-    outputs = network.apply(state.params | state.model_state, seen) if method.wrap else seen
+    seen = batch.inputs if program.method.wrap else info.outputs
+    return _Place(state, shuffling.next_batch(place.cursor, member.num_rows), seen, batch.targets)
+
+
+def _end_epoch(
+    program: Program, shared: Shared, place: _Place, member: Member
+) -> tuple[MemberState, jax.Array]:
+    """The state, and the `HISTORY` of the last batch."""
+    (state, _, outputs, targets), method, mask = place, program.method, _batch_mask(program, member)
+    if method.wrap:
+        outputs = program.network.apply(state.params | state.model_state, outputs)
     interval = method.interval(outputs, member.settings)
     record = [
         method.loss_value(outputs, targets, member.settings, mask),
@@ -197,10 +216,18 @@ def run_epochs(
     initialise = jax.vmap(functools.partial(initial_state, program, shared.table.shape[1] - 1))
     state = jax.lax.cond(span[0] == 0, lambda: initialise(members), lambda: state)
 
+    def of_all(function: Callable[..., Any], *same: Any) -> Callable[..., Any]:
+        return jax.vmap(functools.partial(function, program, shared, *same))
+
+    # The loops stand outside `vmap`, which would trace them several times over.
+    def next_step(_: Any, places: _Place) -> _Place:
+        return of_all(_step)(places, members, sampling)
+
     def next_epoch(epoch: jax.Array, carry: tuple) -> tuple:
         state, history = carry
-        one_member = functools.partial(_epoch, program, shared, epoch)
-        state, record = jax.vmap(one_member)(state, members, sampling)
+        places = of_all(_start_epoch, epoch)(state, members, sampling)
+        places = jax.lax.fori_loop(0, shared.steps_per_epoch, next_step, places)
+        state, record = of_all(_end_epoch)(places, members)
         return state, history.at[:, epoch - span[0]].set(record)
 
     shape = len(members.num_rows), MOST_EPOCHS_A_CALL, len(program.history)

@@ -29,6 +29,7 @@ def coprime_strides(num_rows: int, batch_size: int) -> np.ndarray:
     return np.resize(coprime, NUM_STRIDES).astype(np.uint32)
 
 
+@jax.jit
 def scramble(bits: jax.Array) -> jax.Array:
     """MurmurHash3's finaliser, a bijection of uint32: far quicker to compile than Threefry."""
     for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
