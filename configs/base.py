@@ -40,6 +40,7 @@ def neural_config() -> ConfigDict:
     config.dataset = placeholder(str)  # A packaged table, a file, or several as in yacht,boston.
     config.target = placeholder(str)  # The column of a file to predict.
     config.drop = ()
+    config.metrics = ()  # Further scores, each as module:name.
     config.num_splits = placeholder(int)
     config.calibration = placeholder(str)  # None: cross for `auto`, and none for any other.
     config.full = False

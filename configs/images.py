@@ -91,6 +91,7 @@ def _fields() -> ConfigDict:
     config.dataset = placeholder(str)
     config.num_splits = 1
     config.calibration = placeholder(str)
+    config.metrics = ()
     config.epochs = placeholder(int)
     config.batch_size = placeholder(int)
     config.learning_rate = placeholder(float)
@@ -145,7 +146,7 @@ def fit_config() -> ConfigDict:
     """What `piven fit --image` trains: `images:folder`, without the fields that flags set."""
     config = get_config("folder")
     size, views = config.data.size, config.data.views
-    del config.dataset, config.num_splits, config.calibration, config.data
+    del config.dataset, config.num_splits, config.calibration, config.metrics, config.data
     config.data = {"size": size, "views": views}
     config.quality, config.num_folds = "default", placeholder(int)
     return config

@@ -38,6 +38,8 @@ def get_config(dataset: str = "nycflights13") -> ConfigDict:
     config.window_rows = 100_000
     config.window_starts = (700_000, 2_000_000, 3_000_000, 4_000_000, 5_000_000)
     config.time = placeholder(str)  # The column that orders a file whose rows are not in order.
+    # The method is also calibrated online, with each window's truth arriving in so many batches.
+    config.online_batches = 7
     config.validate = False
     # A split is a repeat with other initial weights and shuffles; the rows are the same.
     config.sizes = {"default": {"num_splits": 3}, "full": {"num_splits": 20}}

@@ -19,9 +19,10 @@ from ml_collections import ConfigDict, FieldReference, config_flags
 from ml_collections.config_dict import placeholder
 
 from piven_jax.errors import UserError, unknown
+from piven_jax.files import nested
 
 # Their names depend on the method and the dataset. A flag may add one, of this type, to some.
-_NEW_FIELDS = {"loss": float, "options": object}
+_NEW_FIELDS = {"loss": float, "options": object, "grid": tuple, "ranges": tuple}
 _OPEN_SECTIONS = ("tuned.", *(f"{section}." for section in _NEW_FIELDS))
 _SWITCHES = {"yes": "true", "no": "false"}
 _EXPECTED = {
@@ -148,9 +149,11 @@ class _ListParser(flags.ArgumentParser):
 def _find(config: ConfigDict, name: str) -> _Field:
     """The field of that name. A new one, in an open section, is checked later by its method."""
     section, _, key = name.partition(".")
-    if section in _NEW_FIELDS and key.isidentifier() and section in config:
+    if section in _NEW_FIELDS and all(map(str.isidentifier, key.split("."))) and section in config:
+        # A search names fields of any section, as in grid.loss.beta.
+        new = nested(key, placeholder(_NEW_FIELDS[section]))
         with config[section].unlocked(), config[section].ignore_type():
-            config[section][key] = placeholder(_NEW_FIELDS[section])
+            config[section].update(ConfigDict(new))
     fields = dict(_fields(config))
     if name in fields:
         return fields[name]

@@ -7,7 +7,8 @@
 Fields: method, baselines (the methods beside it), alpha, seed, num_members, num_splits (repeats),
 full (20 repeats in place of 3), train_rows, window_rows, window_starts, drop (features),
 validate (test on the last tenth of the training rows, to choose settings), time (the column that
-orders a file), and the training fields of `piven tabular`.
+orders a file), online_batches (how often in a window the line "online" learns the truth; 0 for no
+such line), and the training fields of `piven tabular`.
 
 For a file of your own, add --config.dataset=mine.csv --config.target=price. The flags from
 --separator to --header_line say how to read it.

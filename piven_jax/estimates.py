@@ -4,13 +4,14 @@ SciPy is imported where it is called, because predicting needs none of this.
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 # A mean and its standard error over splits, which is None for one split.
 Estimate = tuple[float, float | None]
+Key = TypeVar("Key", bound=Hashable)
 SIGNIFICANCE = 0.05
 
 
@@ -22,10 +23,14 @@ class Difference(NamedTuple):
     num_splits: int
 
     @property
-    def is_clear(self) -> bool:
-        """Whether a two-sided paired t-test at 5% tells it from zero."""
+    def p_value(self) -> float:
+        """Of a two-sided paired t-test against zero. One split is no evidence."""
+        from scipy import special
+
         mean, stderr = self.estimate
-        return is_clearly_below((-abs(mean), stderr), 0, self.num_splits, SIGNIFICANCE / 2)
+        if stderr is None or not mean:
+            return 1.0
+        return 2 * float(special.stdtr(self.num_splits - 1, -abs(mean) / stderr)) if stderr else 0.0
 
     @property
     def percent(self) -> Estimate:
@@ -43,6 +48,17 @@ def mean_and_stderr(values: Sequence[float] | np.ndarray) -> Estimate:
 def paired_difference(own: np.ndarray, others: np.ndarray) -> Difference:
     """`own` less `others`, each of shape [splits]."""
     return Difference(mean_and_stderr(own - others), float(others.mean()), len(own))
+
+
+def clear_by_holm(differences: Mapping[Key, Difference | None]) -> set[Key]:
+    """Those that are not zero, with a 5% chance of wrongly naming any (Holm, 1979)."""
+    p_values = {key: found.p_value for key, found in differences.items() if found}
+    clear = set()
+    for place, key in enumerate(sorted(p_values, key=p_values.__getitem__)):
+        if not p_values[key] * (len(p_values) - place) < SIGNIFICANCE:
+            break
+        clear.add(key)
+    return clear
 
 
 def is_clearly_below(

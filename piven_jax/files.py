@@ -152,6 +152,12 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def nested(name: str, value: Any) -> dict[str, Any]:
+    """{"loss": {"beta": 0.3}} from "loss.beta" and 0.3."""
+    section, dot, rest = name.partition(".")
+    return {section: nested(rest, value) if dot else value}
+
+
 def write_json(path: Path, value: Any) -> None:
     """Writes strict JSON atomically."""
     write_text(path, json.dumps(to_json(value), indent=2) + "\n")

@@ -62,7 +62,8 @@ def test_the_papers_tables_hold_its_figures_beside_ours(tmp_path):
     workdir(tmp_path / "d", "moi")
     workdir(tmp_path / "e", "qd_plus", aggregation="snm")
     workdir(tmp_path / "f", "qd_plus", aggregation="standard_error")
-    tables = tables_of(tmp_path)
+    assert tables_of(tmp_path)["tabular/table-2"][0]["MPIW PIVEN"] == "1.05 ± 0.06"
+    tables = tables_of(tmp_path, paper=True)
     [two], [four], [seven], [eight] = (tables[f"tabular/table-{n}"] for n in (2, 4, 7, 8))
     assert two["MPIW PIVEN"] == "1.05 ± 0.06 (0.17 ± 0.00)"
     assert two["MPIW QD"] == "0.525 ± 0.032 (0.18 ± 0.00)"  # The narrowest, and never bold.
@@ -81,7 +82,7 @@ def test_the_papers_tables_hold_its_figures_beside_ours(tmp_path):
 
 @pytest.mark.parametrize("gaps", [[0.1, 0.2, 0.1, 0.32], [0.1, 0.2, -0.1, 0.32]])
 def test_paired_differences_agree_with_scipy(tmp_path, gaps):
-    workdir(tmp_path / "a", widths=[*WIDTHS, 50])  # A split that the other run lacks.
+    workdir(tmp_path / "a", widths=[*WIDTHS, 50.0])  # A split that the other run lacks.
     workdir(tmp_path / "b", "qd", WIDTHS + gaps)
     [row] = tables_of(tmp_path)["tabular/paired"]
     assert row["Splits"] == "4"
@@ -100,12 +101,52 @@ def test_the_tally_counts_wins_draws_and_losses(tmp_path):
     assert (row["MPIW"], row["RMSE"]) == ("2 / 0 / 1", "0 / 3 / 0")
 
 
+def test_a_difference_that_is_clear_alone_is_not_among_many(tmp_path):
+    gaps = {"yacht": [0.1, 0.2, 0.1, 0.3], "wine": [1, 1, 1.2, 1], "naval": [0.1, -0.1, 0.2, -0.1]}
+    p_values = [stats.ttest_1samp(gap, 0).pvalue for gap in gaps.values()]
+    assert p_values[1] < 0.05 / 3 and 0.05 / 2 < p_values[0] < 0.05 < p_values[2]
+    for dataset, gap in gaps.items():
+        workdir(tmp_path / dataset / "a", dataset=dataset)
+        workdir(tmp_path / dataset / "b", "qd", WIDTHS + gap, dataset=dataset)
+    assert "**" in tables_of(tmp_path / "yacht")["tabular/paired"][0]["MPIW"]
+    tables = tables_of(tmp_path)
+    assert [row["Dataset"] for row in tables["tabular/paired"] if "**" in row["MPIW"]] == ["wine"]
+    assert tables["tabular/tally"][0]["MPIW"] == "1 / 2 / 0"
+
+
+def test_mean_ranks_agree_with_scipy_under_display_names(tmp_path):
+    scales = {"yacht": [1, 2, 3], "wine": [2, 2, 1], "naval": [1, 3, 2], "power": [9, 1]}
+    for dataset, own in scales.items():
+        for method, scale in zip(("piven", "qd", "mine:METHOD"), own, strict=False):
+            workdir(tmp_path / dataset / method[:2], method, WIDTHS * scale, dataset=dataset)
+    tables = tables_of(
+        tmp_path, names=["mine:METHOD=Ours", "wine=Red wine"], reference="mine:METHOD"
+    )
+    expected = stats.rankdata(list(scales.values())[:3], axis=1).mean(axis=0)
+    found = {
+        row["Method"]: float(row["Interval score"].strip("*")) for row in tables["tabular/ranks"]
+    }
+    assert found == pytest.approx(
+        dict(zip(("PIVEN", "QD", "Ours"), expected, strict=True)), abs=0.005
+    )
+    assert {(row["Dataset"], row["Method"]) for row in tables["tabular/paired"]} >= {
+        ("Red wine", "PIVEN")
+    }
+    for name, message in {
+        "qd=PIVEN": "one name",
+        "qdd=Q": "Did you mean 'qd'",
+        "qd": "OLD=NEW",
+    }.items():
+        with pytest.raises(UserError, match=message):
+            tables_of(tmp_path, names=[name])
+
+
 def test_only_like_is_compared_with_like(tmp_path):
     workdir(tmp_path / "a", epochs=5)
     workdir(tmp_path / "b", epochs=9)
     workdir(tmp_path / "c", "qd", first_row=10)
     workdir(tmp_path / "d", "qd", alpha=0.1)
-    tables = tables_of(tmp_path)
+    tables = tables_of(tmp_path, paper=True)
     paired = {row["Method"]: row for row in tables["tabular/paired"]}
     assert list(paired) == ["PIVEN (epochs=9)", "QD"]
     assert (paired["QD"]["Splits"], paired["QD"]["MPIW"]) == ("0", "–")
@@ -153,7 +194,7 @@ def test_table_3_is_the_gain_in_per_cent(tmp_path):
         swept = {"experiment": "sweep", "setting": "alpha", "value": 0.3, "alpha": 0.3}
         workdir(tmp_path / dataset / "a", dataset=dataset, **swept)
         workdir(tmp_path / dataset / "b", "qd", WIDTHS * factor, dataset=dataset, **swept)
-    rows = tables_of(tmp_path)["sweep-alpha/qd-width"]
+    rows = tables_of(tmp_path, paper=True)["sweep-alpha/qd-width"]
     assert [row["Gain in"] for row in rows] == ["MPIW", "Interval score"] * 3
     assert rows[-1]["alpha 0.3"] == "35.0"
     energy, yacht, mean = (row["alpha 0.3"] for row in rows[::2])

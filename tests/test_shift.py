@@ -7,10 +7,14 @@ import pytest
 
 from piven_jax.configs.shift import get_config
 from piven_jax.data import flights
+from piven_jax.data.tables.table import as_table
 from piven_jax.data.uci import Dataset
 from piven_jax.errors import UserError
 from piven_jax.experiments import shift
+from piven_jax.experiments.datasets import Benchmark
 from piven_jax.launch.overrides import apply_overrides
+from piven_jax.learners.contract import Spec
+from piven_jax.model import fitting
 
 PAPER = (700_000, 100_000, (700_000, 2_000_000, 3_000_000, 4_000_000, 5_000_000))
 
@@ -52,7 +56,10 @@ def test_too_short_a_table():
 
 def test_a_run_sees_the_shift_and_keeps_its_workdir(delays, tmp_path, capsys):
     results = shift.run(config_with(), tmp_path)
-    rows = results["tables"][0]["rows"]
+    online = results["tables"][0]["rows"][2::3]
+    assert {row["method"] for row in online} == {"piven, online"}
+    assert min(row["picp"]["mean"] for row in online[2:]) > 0.85
+    rows = [row for row in results["tables"][0]["rows"] if row not in online]
     assert [row["method"] for row in rows] == ["piven", "quantile_forest"] * 5
     assert min(row["picp"]["mean"] for row in rows[:2]) > 0.8
     assert max(row["picp"]["mean"] for row in rows[2:]) == 0
@@ -81,6 +88,21 @@ def test_validation_touches_no_window_and_a_short_2008_is_announced(delays, tmp_
     assert pd.read_csv(tmp_path / "predictions.csv").row.tolist() == list(range(630, 700))
 
 
+def test_online_bounds_never_know_their_own_batchs_truth():
+    rng = np.random.default_rng(0)
+    table, targets = as_table(rng.normal(size=(400, 2))), rng.normal(size=400)
+    plan = fitting.Plan(Spec("ridge:RIDGE"), calibration="none")
+    model, _ = fitting.fit(fitting.prepare(table.take(np.arange(200)), targets[:200], plan))
+
+    def upper(targets):
+        data = Benchmark(table, targets, np.arange(400), split=None)
+        return shift.follow(model, data, 200, [np.arange(300, 400)], num_batches=4).upper
+
+    usual, shifted = upper(targets), upper(targets + 9 * (np.arange(400) >= 350))
+    np.testing.assert_array_equal(usual[:75], shifted[:75])
+    assert (shifted[75:] > usual[75:] + 3).all()
+
+
 def test_a_users_file_is_put_in_the_order_of_its_time_column(tmp_path):
     days = np.random.default_rng(0).permutation(1020)
     dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")
@@ -88,7 +110,7 @@ def test_a_users_file_is_put_in_the_order_of_its_time_column(tmp_path):
     frame = pd.DataFrame({"day": dates, "shop": days % 3, "sales": sales})
     frame.to_csv(tmp_path / "sales.csv", index=False)
     fields = {"dataset": str(tmp_path / "sales.csv"), "target": "sales", "time": "day"}
-    fields |= {"method": "ridge:RIDGE", "baselines": "", "drop": "day"}
+    fields |= {"method": "ridge:RIDGE", "baselines": "", "drop": "day", "online_batches": "0"}
     results = shift.run(apply_overrides(get_config(), fields), tmp_path / "run")
     first, *later = results["tables"][0]["rows"]
     assert first["dates"] == "2020-05-20 to 2020-06-08"

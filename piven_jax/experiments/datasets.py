@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from piven_jax.data import flights, superconductivity, synthetic, uci
+from piven_jax.data import catalogue, flights, superconductivity, synthetic, uci
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.table import Table, as_table
 from piven_jax.errors import UserError, unknown
@@ -18,8 +18,14 @@ from piven_jax.errors import UserError, unknown
 USUAL_SPLITS = 20
 MOST_SPLITS = 10_000
 TABLES = (uci.EMBEDDED, *uci.DATASETS, "superconductivity", *flights.DATASETS)
-# The positions of the training rows and of the test rows.
-SplitRows = tuple[np.ndarray, np.ndarray]
+
+
+class SplitRows(NamedTuple):
+    """Positions in a table. Validation rows only ever choose a setting or an epoch."""
+
+    train: np.ndarray
+    test: np.ndarray
+    validation: np.ndarray | None = None
 
 
 class Benchmark(NamedTuple):
@@ -45,7 +51,7 @@ class Benchmark(NamedTuple):
     @property
     def target_std(self) -> float:
         """The unit of widths. A synthetic table grows with the splits, and its test rows do not."""
-        return float(self.targets[slice(None) if self.means is None else self.split(0)[1]].std())
+        return float(self.targets[slice(None) if self.means is None else self.split(0).test].std())
 
     def take(self, rows: np.ndarray) -> "Benchmark":
         """The rows at these positions. `split` no longer applies."""
@@ -85,10 +91,14 @@ def choose(
         elif name in TABLES:
             load = functools.partial(_packaged, name, whole=fields["full"])
             chosen.append(NamedData(name, {"dataset": name}, load))
+        elif name.startswith(catalogue.PREFIX):
+            chosen.append(_named_in_catalogue(name, fields["target"], fields["num_splits"]))
         elif (path := Path(name).expanduser()).suffix or path.is_file():
             chosen.append(_named_file(path, fields.get("target"), options or ReadOptions()))
         else:
-            raise unknown("dataset", name, [*problems, *TABLES, "a file such as mine.csv"])
+            raise unknown(
+                "dataset", name, [*problems, *TABLES, "tfds:NAME", "a file such as mine.csv"]
+            )
     if not chosen:
         raise UserError("The list of datasets is empty. Name some, as in yacht,boston.")
     if len({data.name for data in chosen}) < len(chosen):
@@ -112,8 +122,12 @@ def num_splits(fields: Mapping[str, Any], name: str) -> int:
     return count
 
 
+def _random_split(name: str, num_rows: int, number: int) -> SplitRows:
+    return SplitRows(*uci.split_rows(name, num_rows, number))
+
+
 def _of_arrays(name: str, features: np.ndarray | pd.DataFrame, targets: np.ndarray) -> Benchmark:
-    split = functools.partial(uci.split_rows, name, len(targets))
+    split = functools.partial(_random_split, name, len(targets))
     table = as_table(pd.DataFrame(features, copy=False))
     return Benchmark(table, targets, np.arange(len(targets)), split)
 
@@ -138,7 +152,8 @@ def _named_problem(name: str, fields: Mapping[str, Any]) -> NamedData:
 
     def load() -> Benchmark:
         features, targets, means, splits = synthetic.draw(name, seed=fields["seed"], **sizes)
-        return _of_arrays(name, features, targets)._replace(split=splits.__getitem__, means=means)
+        data = _of_arrays(name, features, targets)
+        return data._replace(split=lambda number: SplitRows(*splits[number]), means=means)
 
     return NamedData(name, {"dataset": name, **sizes}, load)
 
@@ -157,13 +172,37 @@ def _named_file(path: Path, target: str | None, options: ReadOptions) -> NamedDa
 
 def _read(path: Path, target: str, options: ReadOptions) -> Benchmark:
     from piven_jax.data.tables.reading import read_table
+
+    return _users(read_table(path, options), target)
+
+
+def _users(whole: Table, target: str) -> Benchmark:
     from piven_jax.data.tables.schema import read_target
 
-    whole = read_table(path, options)
     target = whole.require(target, "--config.target")
     table, targets = read_target(whole, target, min_rows=20)
     if np.ptp(targets) == 0:
-        raise UserError(f"Every {target} in {path.name} is {targets[0]:g}. Name another target.")
+        raise UserError(f"Every {target} in {table.title} is {targets[0]:g}. Name another target.")
     rows = np.flatnonzero(whole.frame.index.isin(table.frame.index))
-    split = functools.partial(uci.split_rows, "", len(targets))
+    split = functools.partial(_random_split, "", len(targets))
     return Benchmark(table, targets, rows, split, target, label=target)
+
+
+def _named_in_catalogue(name: str, target: str | None, count: int | None) -> NamedData:
+    """With its owners' test set, a split is a repeat with other random numbers: one by default."""
+    from piven_jax.data.catalogue_tables import read_catalogue_table
+
+    whole, target, parts = read_catalogue_table(name, target)
+    data = _users(whole, target)
+    digest = hashlib.sha256(pd.util.hash_pandas_object(whole.frame).to_numpy().tobytes())
+    digest.update(" ".join(parts).encode())
+    settings: dict[str, Any] = {
+        "dataset": name,
+        "target": target,
+        "fingerprint": {"of_data": digest.hexdigest()},
+    }
+    own = {part: np.flatnonzero(parts[data.rows] == part) for part in np.unique(parts[data.rows])}
+    if "test" in own and "train" in own:
+        data = data._replace(split=lambda number: SplitRows(**own))
+        settings["num_splits"] = count or 1
+    return NamedData(name, settings, lambda: data)

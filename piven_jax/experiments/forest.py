@@ -16,7 +16,7 @@ from piven_jax.data.tables.schema import fit_schema
 from piven_jax.errors import UserError, check_at_least
 from piven_jax.experiments import interval_study as study
 from piven_jax.experiments import runner, studies
-from piven_jax.experiments.datasets import Benchmark, NamedData
+from piven_jax.experiments.datasets import Benchmark, NamedData, SplitRows
 from piven_jax.experiments.results import Outcome, assemble, compared
 from piven_jax.intervals import Interval
 from piven_jax.learners.registry import get_learner, resolve_config
@@ -66,6 +66,7 @@ def _study(fields: dict[str, Any], data: NamedData, workdir: Path) -> dict[str, 
         "max_rows": size["max_rows"] if fields["max_rows"] is None else fields["max_rows"],
         "forest": forest,
         "network": rival.method,
+        "own_network": fields["network"],
     }
     _check(settings)
     studied = Entrant(method, forest["min_samples_leaf"]) if method in FORESTS else rival
@@ -150,27 +151,28 @@ def _run(
 ) -> dict[str, Any]:
     data = _sample(runner.load(named, settings["drop"]), settings)
     targets, rows, alpha, seed = data.targets, data.rows, settings["alpha"], settings["seed"]
-    folds = list(KFold(settings["num_splits"], shuffle=True, random_state=seed).split(rows))
+    dealer = KFold(settings["num_splits"], shuffle=True, random_state=seed)
+    folds = [SplitRows(*fold) for fold in dealer.split(rows)]
     random, (*forests, rival) = np.random.default_rng(seed), plans
-    halves = [(random.permutation(train)[::2], test) for train, test in folds]
-    by_target = folds[0][1][np.argsort(targets[folds[0][1]])]
+    halves = [fold._replace(train=random.permutation(fold.train)[::2]) for fold in folds]
+    by_target = folds[0].test[np.argsort(targets[folds[0].test])]
     examples = by_target[((np.arange(_EXAMPLES) + 0.5) / _EXAMPLES * len(by_target)).astype(int)]
     contrasted = [forests[0], *(Entrant(kind, forests[-1].leaf_size) for kind in FORESTS)]
     distributions: dict[str, Any] = {}
 
-    def test(built: Built, data: Benchmark, tested: np.ndarray) -> Outcome:
+    def test(built: Built, fold: int) -> Outcome:
         if entrant in contrasted and str(entrant) not in distributions:
             fitted: Any = built.model.predictor
             features = built.model.encoder.encode(data.table.take(examples)).features
             distributions[str(entrant)] = fitted.forest.distribution(fitted.dense.apply(features))
-        return runner.outcome_of(built, data, tested)
+        return runner.outcome_of(built, data, folds[fold].test)
 
     # Every forest would repeat any warning about its settings.
     with warnings.catch_warnings(record=True, action="always") as raised:
         warnings.filterwarnings("ignore", "With leaves of")  # The study is there to show that.
         outcomes = {}
         for entrant, plan in plans.items():
-            outcomes[entrant] = runner.run_splits(data, [plan], folds, test=test)[0]
+            outcomes[entrant] = runner.fit_splits(data, [plan], folds, test)[0]
         from_half = _in_row_order(runner.run_splits(data, [plans[studied]], halves)[0])
     for message in {str(warning.message): warning.message for warning in raised}.values():
         warnings.warn(message, stacklevel=2)
@@ -187,7 +189,7 @@ def _run(
     drawn = [
         plots.by_leaf_size(workdir, by_entrant, alpha),
         plots.target_histogram(workdir, targets, data.label),
-        plots.small_tree(workdir, features[folds[0][0]], names, targets[folds[0][0]]),
+        plots.small_tree(workdir, features[folds[0].train], names, targets[folds[0].train]),
         plots.sample_intervals(workdir, shown, targets, seed),
         plots.row_distributions(workdir, distributions, rows[examples], targets[examples]),
         plots.width_against_error(workdir, interval, targets, correlation, str(studied)),

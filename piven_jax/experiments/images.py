@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -23,7 +22,16 @@ from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.schema import Encoded
 from piven_jax.data.tables.table import Table, as_table
 from piven_jax.errors import UserError, check_at_least
-from piven_jax.experiments.results import Outcome, assemble, describe, write_outcomes
+from piven_jax.experiments.own_code import with_code
+from piven_jax.experiments.results import (
+    Outcome,
+    assemble,
+    describe,
+    distribution_scores,
+    load_metrics,
+    write_outcomes,
+)
+from piven_jax.experiments.runner import folder_name
 from piven_jax.experiments.workdir import check_fits, claim, read_results, write_results
 from piven_jax.learners.contract import Spec, merged
 from piven_jax.learners.images import ImageEnsembles, ImageNetworks
@@ -108,7 +116,8 @@ class ImageBenchmark(NamedTuple):
         has_bounds = _learner(model.spec).has_bounds or bool(forecast.rulers)
         tested = images.rows[positions], images.targets[positions], forecast.interval(model.alpha)
         history = self.rescaled(built.fitted.history)
-        return Outcome(*tested, has_bounds, history, built.fitted.diverged)
+        crps = distribution_scores(forecast, tested[1], float(images.targets.std()))
+        return Outcome(*tested, has_bounds, history, built.fitted.diverged, crps)
 
     def rescaled(self, figures: Mapping[str, Any]) -> dict[str, Any]:
         """With widths in standard deviations of the target."""
@@ -139,11 +148,13 @@ def run(
     check_at_least("num_splits", config.num_splits)
     runs = {}
     for spec in resolve_config(config.to_dict(), methods):
-        nested = Path(workdir, *(re.sub("[:/]", ".", it) for it in (config.dataset, spec.method)))
+        nested = Path(workdir, *map(folder_name, (config.dataset, spec.method)))
         own = {**_learner(spec).settings(spec), "method": spec.method}
         settings = merged({k: v for k, v in config.to_dict().items() if k != "tuned"}, own)
         settings["loss"], folder = own["loss"], nested if methods else Path(workdir)
         settings["calibration"] = None if config.calibration == "none" else config.calibration
+        load_metrics(config.metrics)
+        settings = with_code(settings)
         # Now, as preparing a dataset can take an hour.
         check_fits(folder, {"experiment": "images", **settings}, _MAY_CHANGE)
         runs[folder] = Plan(spec, calibration=config.calibration or "none"), settings

@@ -1,5 +1,6 @@
 """`piven report`: the tables and plots of any workdirs, as HTML, Markdown or LaTeX."""
 
+import dataclasses
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from piven_jax.errors import UserError, unknown
 from piven_jax.experiments.workdir import read_config, read_results
 from piven_jax.files import write_text
 from piven_jax.reports.page import render
-from piven_jax.reports.runs import Run, in_table_order, told_apart
+from piven_jax.reports.runs import CANDIDATES, Run, in_table_order, renamed, told_apart
 from piven_jax.reports.sections import Section, build_sections, settings_text
 from piven_jax.reports.tables import TextTable, escape_markdown
 
@@ -24,6 +25,8 @@ def run(
     *,
     reference: str | None = None,
     overwrite: bool = False,
+    names: Sequence[str] = (),
+    paper: bool = False,
 ) -> list[Run]:
     """Writes `out`, in the form that its suffix names, and returns the runs in it.
 
@@ -35,6 +38,8 @@ def run(
       out: a .html, .md or .tex file.
       reference: the method or label that the others are compared with; by default PIVEN.
       overwrite: whether to replace a file that this command did not write.
+      names: display names of methods and datasets, each as "ours:METHOD=Ours".
+      paper: whether the figures of PIVEN's paper stand beside ours.
     """
     out = Path(out)
     suffix, document = out.suffix.lower(), _document_to_fill(out, overwrite)
@@ -42,8 +47,13 @@ def run(
     known = dict.fromkeys(name for run in runs for name in (run.method, run.label))
     if reference is not None and reference not in known:
         raise unknown("--reference", reference, known)
+    shown = _display_names(names, [*known, *(run.dataset for run in runs)])
+    runs = [dataclasses.replace(run, beside_paper=paper) for run in renamed(runs, shown)]
     notes += _diverged(runs)
-    sections = build_sections(runs, reference or "piven", with_plots=suffix in _SUFFIXES[:2])
+    reference = reference or "piven"
+    if reference not in (run.method for run in runs):
+        reference = shown.get(reference, reference)
+    sections = build_sections(runs, reference, with_plots=suffix in _SUFFIXES[:2])
     tables = {f"{it.name}/{key}": table for it in sections for key, table in it.tables.items()}
     if document is not None:
         text = _fill(document, tables)
@@ -61,6 +71,16 @@ def run(
     return runs
 
 
+def _display_names(names: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+    shown = {old.strip(): new.strip() for old, _, new in (name.rpartition("=") for name in names)}
+    for old, new in shown.items():
+        if not (old and new):
+            raise UserError("Write --name=OLD=NEW, as in --name=deep_ensemble=Ensembles.")
+        if old not in known:
+            raise unknown("method or dataset in --name,", old, dict.fromkeys(known))
+    return shown
+
+
 def find_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
     """The finished runs at any depth, in table order, and a note on each workdir left out."""
     if not folders:
@@ -70,7 +90,8 @@ def find_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
         if not folder.is_dir():
             raise UserError(f"{folder} is not a folder. Name a workdir, or a folder of workdirs.")
         for config in sorted(folder.rglob("config.json")):
-            workdirs.setdefault(config.parent.resolve(), config.parent)
+            if CANDIDATES not in config.relative_to(folder).parts:
+                workdirs.setdefault(config.parent.resolve(), config.parent)
     runs, notes = [], []
     for workdir in workdirs.values():
         try:

@@ -1,6 +1,7 @@
 """From each split's outcome to a run's scores, its files, and the lines that it prints."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -12,12 +13,15 @@ from piven_jax import metrics
 from piven_jax.errors import UserError
 from piven_jax.estimates import mean_and_stderr
 from piven_jax.files import atomic_path, write_columns
+from piven_jax.forecasts import Forecast
+from piven_jax.imports import import_object
 from piven_jax.intervals import Interval
-from piven_jax.reports.cells import stored_table
+from piven_jax.reports.cells import HEADINGS, stored_table
 
 _NAMED = ("dataset", "method", "setting", "value", "num_members", "aggregation", "alpha")
 _LABELS = {"picp": "PICP", "mpiw": "MPIW (std)", "interval_score": "interval score (std)"}
-_LABELS |= {"rmse": "RMSE", "mae": "MAE"}
+_LABELS |= {"rmse": "RMSE", "mae": "MAE", "crps": "CRPS (std)"}
+_CRPS_LEVELS = (np.arange(50) + 0.5) / 50
 
 
 class Outcome(NamedTuple):
@@ -44,10 +48,45 @@ class Outcome(NamedTuple):
         return Outcome(self.rows[places], self.targets[places], interval, self.has_bounds)
 
 
-def score(outcome: Outcome, *, alpha: float, target_std: float) -> dict[str, Any]:
+def load_metrics(names: Sequence[str]) -> dict[str, Callable[[Interval, np.ndarray], Any]]:
+    """The functions that each "module:name" names, under their own names."""
+    found: dict[str, Any] = {}
+    for name in map(str, names):
+        if not callable(function := import_object(name, "metric")):
+            raise UserError(f"The metric {name} must be a function of an interval and its targets.")
+        label = getattr(function, "__name__", "")
+        label = label if label.isidentifier() else name.partition(":")[2]
+        if label in (*found, *HEADINGS, "split"):
+            raise UserError(f"There is a score called {label} already. Rename the metric {name}.")
+        found[label] = function
+    return found
+
+
+def distribution_scores(
+    forecast: Forecast, targets: np.ndarray, target_std: float
+) -> dict[str, float]:
+    """The CRPS in units of `target_std`, if the forecast has a distribution."""
+    if not forecast.has_distribution:
+        return {}
+    with warnings.catch_warnings(action="ignore"):  # That few rows calibrate the outer levels.
+        quantiles = forecast.quantile(_CRPS_LEVELS)
+    return {"crps": float(metrics.crps(quantiles, targets, levels=_CRPS_LEVELS)) / target_std}
+
+
+def _own_score(name: str, function: Any, interval: Interval, targets: np.ndarray) -> float:
+    value = np.asarray(function(interval.map(np.copy), targets.copy()))
+    if value.shape or value.dtype.kind not in "biuf":
+        raise UserError(f"The metric {name} must return one number, such as a mean over the rows.")
+    return float(value)
+
+
+def score(
+    outcome: Outcome, *, alpha: float, target_std: float, more: Sequence[str] = ()
+) -> dict[str, Any]:
     """Widths and the interval score are in units of `target_std`; errors are in the target's.
 
-    `point_outside` is the share of rows whose point lies outside its own bounds.
+    `point_outside` is the share of rows whose point lies outside its own bounds. `more` names the
+    user's metrics.
     """
     interval, targets = Interval(*np.asarray(outcome.interval, np.float64)), outcome.targets
     if (broken := ~np.isfinite(interval).all(axis=0)).any():
@@ -64,7 +103,8 @@ def score(outcome: Outcome, *, alpha: float, target_std: float) -> dict[str, Any
             **scores,
             "point_outside": 1 - metrics.picp(interval, interval.point),
         }
-    return {name: float(value) for name, value in scores.items()} | dict(outcome.extras)
+    own = {it: _own_score(it, own, interval, targets) for it, own in load_metrics(more).items()}
+    return {name: float(value) for name, value in scores.items()} | dict(outcome.extras) | own
 
 
 def summarise(splits: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float | None]]:
@@ -78,7 +118,12 @@ def assemble(
     settings: Mapping[str, Any], outcomes: Sequence[Outcome], target_std: float
 ) -> dict[str, Any]:
     """What every `results.json` with scores holds. `settings` are those of its `config.json`."""
-    scores = [score(it, alpha=settings["alpha"], target_std=target_std) for it in outcomes]
+    how = {
+        "alpha": settings["alpha"],
+        "target_std": target_std,
+        "more": settings.get("metrics", ()),
+    }
+    scores = [score(outcome, **how) for outcome in outcomes]
     return {
         **{name: settings[name] for name in _NAMED if name in settings},
         "target_std": target_std,
@@ -169,7 +214,9 @@ def _scores_text(results: Mapping[str, Any]) -> str:
         + (f"mean ± standard error over {count} splits" if count > 1 else "one split")
     ]
     for name in (name for name in summary if name != "point_outside"):
-        ours = _estimate(**summary[name], decimals=3 if summary[name]["mean"] > 0.1 else 4)
+        mean = summary[name]["mean"]
+        decimals = 3 if abs(mean or 0) > 0.1 else 4
+        ours = "not a number" if mean is None else _estimate(**summary[name], decimals=decimals)
         theirs = f"paper {_estimate(*paper[name], decimals=2)}" if name in paper else ""
         lines.append(f"  {_LABELS.get(name, name):<21} {ours:<20}{theirs}".rstrip())
     if results.get("unit") and "mpiw" in summary:

@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,15 @@ from piven_jax import metrics
 from piven_jax.errors import UserError
 from piven_jax.experiments import workdir
 from piven_jax.experiments.datasets import Benchmark, NamedData, SplitRows, num_splits
-from piven_jax.experiments.results import Outcome, assemble, read_outcomes, write_outcomes
+from piven_jax.experiments.own_code import with_code
+from piven_jax.experiments.results import (
+    Outcome,
+    assemble,
+    distribution_scores,
+    load_metrics,
+    read_outcomes,
+    write_outcomes,
+)
 from piven_jax.learners import registry
 from piven_jax.learners.contract import Spec
 from piven_jax.learners.one_by_one import OneByOne
@@ -27,7 +35,9 @@ from piven_jax.neural import distributed
 from piven_jax.neural.training.resuming import Resume
 from piven_jax.order_statistics import check_enough_rows
 from piven_jax.progress import progress_bar
+from piven_jax.rows import Rows
 
+Judged = TypeVar("Judged")
 # Of the training tables that are in memory at once.
 _MOST_CELLS = 2**26
 # Any other method is tested as its paper has it, without calibration.
@@ -35,11 +45,16 @@ _USUAL_CALIBRATION = {"auto": "cross"}
 
 
 class Trial(NamedTuple):
-    """One method on one dataset: its folder, its `config.json`, and what to fit."""
+    """One method on one dataset: its folder, its `config.json`, and what to fit.
+
+    Attributes:
+      train: in place of `plan`; from `run_splits`' data, splits, first and resume to outcomes.
+    """
 
     folder: Path
     settings: dict[str, Any]
     plan: Plan
+    train: Callable[..., list[Outcome]] | None = None
 
 
 def plan_for(fields: Mapping[str, Any], spec: Spec) -> Plan:
@@ -58,28 +73,33 @@ def recorded(fields: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
     if learner.has_qualities:
         record["quality"] = plan.spec.quality
     is_usual = plan.calibration == _USUAL_CALIBRATION.get(plan.spec.method, "none")
-    return record | {"calibration": None if is_usual else plan.calibration}
+    load_metrics(fields["metrics"])
+    return record | {
+        "calibration": None if is_usual else plan.calibration,
+        "metrics": fields["metrics"],
+    }
 
 
 def plan_trial(fields: Mapping[str, Any], data: NamedData, spec: Spec, folder: Path) -> Trial:
     """A checked trial in `folder`."""
     plan = plan_for(fields, spec)
     settings = data.settings | {name: getattr(spec, name) for name in ("method", "alpha", "seed")}
-    settings |= {"num_splits": num_splits(fields, data.name), "drop": fields["drop"]}
-    return Trial(folder, settings | recorded(fields, plan), plan)
+    settings = {"num_splits": num_splits(fields, data.name), **settings, "drop": fields["drop"]}
+    return Trial(folder, with_code(settings | recorded(fields, plan)), plan)
 
 
 def folder_name(name: str) -> str:
     """A colon, as in module:name, is not allowed in a Windows path."""
-    return name.replace(":", ".")
+    return name.replace(":", ".").replace("/", ".")
 
 
-def outcome_of(built: Built, data: Benchmark, test: np.ndarray) -> Outcome:
+def outcome_of(built: Built, data: Benchmark, test: np.ndarray, crps: bool = True) -> Outcome:
     """What a split's model says of its test rows."""
     model, fitted = built.model, built.fitted
-    interval = model.forecast(data.table.take(test)).interval(model.alpha)
+    forecast = model.forecast(data.table.take(test))
+    interval = forecast.interval(model.alpha)
     has_bounds = registry.get_learner(model.spec.method).has_bounds or model.calibrated_by != "none"
-    extras = {}
+    extras = distribution_scores(forecast, data.targets[test], data.target_std) if crps else {}
     if data.means is not None:
         extras["rmse_to_mean"] = float(metrics.rmse(interval, data.means[test]))
     tested = data.rows[test], data.targets[test], interval, has_bounds
@@ -95,31 +115,55 @@ def _prepare(data: Benchmark, train: np.ndarray, plan: Plan, split: int) -> Prep
     return fitting.prepare(*rows, plan, fit_encoder=encoder, split=split)
 
 
+def _validating(prepared: Prepared, data: Benchmark, rows: np.ndarray | None) -> Prepared:
+    if rows is None:
+        return prepared
+    encoder = prepared.encoder
+    inputs = encoder.encode(encoder.align(data.table.take(rows))).inputs
+    held = Rows(inputs, data.targets[rows], None, np.zeros_like(rows), False)
+    return prepared._replace(validation=held)
+
+
 def run_splits(
+    data: Benchmark, plans: Sequence[Plan], splits: Sequence[SplitRows], **how: Any
+) -> list[list[Outcome]]:
+    """Each plan's outcome on each split's test rows. For `how`, see `fit_splits`."""
+    return fit_splits(
+        data, plans, splits, lambda built, n: outcome_of(built, data, splits[n].test), **how
+    )
+
+
+def fit_splits(
     data: Benchmark,
     plans: Sequence[Plan],
     splits: Sequence[SplitRows],
+    judge: Callable[[Built, int], Judged],
     *,
     first: int = 0,
     resume: Resume | None = None,
-    test: Callable[[Built, Benchmark, np.ndarray], Outcome] = outcome_of,
-) -> list[list[Outcome]]:
-    """Each plan's outcome on each split from number `first` on.
+    stop_early: bool = False,
+) -> list[list[Judged]]:
+    """For each plan, what `judge` makes of its model of each split, given with the split's number.
 
     The plans are of one learner. One that can fit many jobs at once gets all that fit in memory.
-    No model outlives its `test`.
+
+    Args:
+      first: the number of the split to start from.
+      stop_early: whether a network keeps its best epoch on the split's validation rows.
     """
     alone = isinstance(registry.get_learner(plans[0].spec.method), OneByOne)
-    cells = max(len(train) for train, _ in splits) * (len(data.table.names) + 1)
+    cells = max(len(split.train) for split in splits) * (len(data.table.names) + 1)
     numbers = np.arange(first, len(splits))
     size = 1 if alone else max(1, _MOST_CELLS // cells)
     batches = np.array_split(numbers, -(-len(numbers) // size))
     groups = [[n] for n in range(len(plans))] if alone else [list(range(len(plans)))]
     strictest = min(plans, key=lambda plan: plan.spec.alpha)
-    outcomes: list[list[Outcome]] = [[] for _ in plans]
+    judged: list[list[Judged]] = [[] for _ in plans]
     with progress_bar(len(batches), "Splits", len(batches) > 1 and distributed.is_writer()) as bar:
         for batch in (batch.tolist() for batch in batches):
-            prepared = {n: _prepare(data, splits[n][0], strictest, n) for n in batch}
+            prepared = {n: _prepare(data, splits[n].train, strictest, n) for n in batch}
+            if stop_early:
+                prepared = {n: _validating(prepared[n], data, splits[n].validation) for n in batch}
             own = resume and resume._replace(
                 folder=resume.folder / (f"splits-{batch[0]}-{batch[-1]}" if batch[0] else ""),
                 keep_end=batch[-1] < numbers[-1],
@@ -129,9 +173,9 @@ def run_splits(
                 jobs = [prepared[split].with_spec(plans[n].spec) for n, split in pairs]
                 built = fitting.fit_all(jobs, kept=False, progress=not alone, resume=own)
                 for n, split in pairs:
-                    outcomes[n].append(test(built.pop(0), data, splits[split][1]))
+                    judged[n].append(judge(built.pop(0), split))
             bar.update()
-    return outcomes
+    return judged
 
 
 def load(named: NamedData, drop: Sequence[str]) -> Benchmark:
@@ -140,7 +184,7 @@ def load(named: NamedData, drop: Sequence[str]) -> Benchmark:
     if data.target and distributed.is_writer():
         from piven_jax.model.diagnostics import review
 
-        tell(*review(_prepare(data, data.split(0)[0], Plan(calibration="none"), 0)))
+        tell(*review(_prepare(data, data.split(0).train, Plan(calibration="none"), 0)))
     return data
 
 
@@ -169,14 +213,16 @@ def run_trials(
     trials: Sequence[Trial],
     *,
     checkpoint_minutes: float | None = None,
-    more: Callable[[Trial, list[Outcome]], dict[str, Any]] = lambda *_: {"plots": []},
+    more: Callable[[dict[str, Any], Path, list[Outcome]], dict[str, Any]] = lambda *_: {
+        "plots": []
+    },
 ) -> list[dict[str, Any]]:
     """Runs together what is left of trials of one learner, and returns each one's results.
 
     Args:
       data: called only if there is work.
       checkpoint_minutes: for one trial, how often to save its state; None for never.
-      more: draws a trial's plots, and gives more entries for its results.
+      more: from a trial's settings, folder and outcomes to more results. It may draw plots.
     """
     with contextlib.ExitStack() as held:
         waiting: dict[int, list[Trial]] = {}
@@ -196,7 +242,11 @@ def run_trials(
             ]
             splits = [table.split(number) for number in range(settings["num_splits"])]
             try:
-                new = run_splits(table, [t.plan for t in own], splits, first=done, resume=resume)
+                if own[0].train:
+                    new = [own[0].train(table, splits, done, resume)]
+                else:
+                    plans = [trial.plan for trial in own]
+                    new = run_splits(table, plans, splits, first=done, resume=resume)
             except UserError as error:
                 error.args = ("{method} on {dataset}: ".format(**settings) + str(error),)
                 raise
@@ -207,7 +257,7 @@ def run_trials(
                 results["seconds"] = seconds + old.get("seconds", 0)
                 if distributed.is_writer():
                     write_outcomes(trial.folder, outcomes)
-                    results |= more(trial, outcomes)
+                    results |= more(trial.settings, trial.folder, outcomes)
                     workdir.write_config(trial.folder, {"experiment": experiment} | trial.settings)
                     results = workdir.write_results(trial.folder, experiment, results)
                 fresh[trial.folder] = results

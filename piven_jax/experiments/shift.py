@@ -12,19 +12,23 @@ from piven_jax.data import flights
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.errors import UserError, check_at_least, unknown
 from piven_jax.experiments import runner, studies
-from piven_jax.experiments.datasets import Benchmark, NamedData
-from piven_jax.experiments.results import assemble, compared
+from piven_jax.experiments.datasets import Benchmark, NamedData, SplitRows
+from piven_jax.experiments.results import Outcome, assemble, compared
+from piven_jax.intervals import Interval
 from piven_jax.learners.registry import resolve_config
-from piven_jax.model.fitting import Plan
+from piven_jax.model.fitting import Built, Plan
+from piven_jax.model.model import Model
 from piven_jax.model.roles import Roles
+from piven_jax.order_statistics import rows_needed
 from piven_jax.reports.shift_plots import intervals_by_window, scores_by_window
 
 MOST_REPEATS = 100
 MOST_WINDOWS = 50
+MOST_BATCHES = 1000
 _FEWEST_TRAINING_ROWS = 20
 _VALIDATION_SHARE = 0.1
 _SIZES = ("train_rows", "window_rows", "window_starts")
-_SHOWN = ("picp", "mpiw", "interval_score", "rmse")
+_HIDDEN = ("mae", "point_outside")
 _UNITS = "MPIW and the interval score are in standard deviations of the target, RMSE in its units."
 
 
@@ -40,7 +44,8 @@ def _study(fields: dict[str, Any], data: NamedData, workdir: Path) -> dict[str, 
     plans = {spec.method: runner.plan_for(fields, spec) for spec in specs}
     methods = {name: runner.recorded(fields, plan) for name, plan in plans.items()}
     size = fields["sizes"]["full" if fields["full"] else "default"]
-    named = ("method", "alpha", "seed", "calibration", *_SIZES, "drop", "validate", "time")
+    named = ["method", "alpha", "seed", "calibration", "metrics", "drop", "time", "validate"]
+    named += ["online_batches", *_SIZES]
     settings = {
         **data.settings,
         **{name: fields[name] for name in named},
@@ -76,6 +81,8 @@ def place_windows(
 def _check(settings: Mapping[str, Any]) -> None:
     for name in ("num_splits", "train_rows", "window_rows"):
         check_at_least(name, settings[name])
+    if not 0 <= settings["online_batches"] <= MOST_BATCHES:
+        raise UserError(f"online_batches must be from 0 to {MOST_BATCHES:,}.")
     if settings["num_splits"] > MOST_REPEATS:
         raise UserError(f"num_splits must be at most {MOST_REPEATS}.")
     starts = settings["window_starts"]
@@ -108,6 +115,28 @@ def _choose_rows(num_rows: int, settings: Mapping[str, Any]) -> tuple[np.ndarray
     return train, windows
 
 
+def follow(
+    model: Model, data: Benchmark, first: int, windows: Sequence[np.ndarray], num_batches: int
+) -> Interval:
+    """The windows' intervals if each batch's truth arrives just after it has been predicted.
+
+    Before a window, the model follows as many earlier rows as the window has, from `first` on.
+    """
+    calibrator, intervals = model.calibrator, []
+    if model.calibrated_by == "none":
+        calibrator = calibrator.trusting(rows_needed(model.alpha))
+    for window in windows:
+        before = np.arange(max(first, window[0] - len(window)), window[0])
+        for rows in (np.array_split(part, num_batches) for part in (before, window)):
+            for batch in filter(len, rows):
+                raw = model.uncalibrated(model.encoder.align(data.table.take(batch)))
+                if batch[0] >= window[0]:
+                    intervals.append(calibrator.apply(raw).interval(model.alpha))
+                calibrator = calibrator.follow(raw, data.targets[batch])
+        first = window[-1] + 1
+    return Interval(*np.concatenate(intervals, axis=1))
+
+
 def _period(data: Benchmark, settings: Mapping[str, Any], rows: np.ndarray) -> str:
     ends = data.take(rows[[0, -1]])
     if settings["time"]:
@@ -129,8 +158,21 @@ def _run(
         runner.load(named._replace(load=lambda: whole), settings["drop"]),
         np.hstack(windows),
     )
-    repeats = [(train, test)] * settings["num_splits"]
-    outcomes = {name: runner.run_splits(data, [plan], repeats)[0] for name, plan in plans.items()}
+    repeats = [SplitRows(train, test)] * settings["num_splits"]
+    main, online = settings["method"], []
+
+    def tested(built: Built, repeat: int) -> Outcome:
+        outcome = runner.outcome_of(built, data, test)
+        if built.model.spec.method == main and outcome.has_bounds and settings["online_batches"]:
+            interval = follow(built.model, data, len(train), windows, settings["online_batches"])
+            online.append(Outcome(outcome.rows, outcome.targets, interval))
+        return outcome
+
+    outcomes = {
+        name: runner.fit_splits(data, [plan], repeats, tested)[0] for name, plan in plans.items()
+    }
+    if online:
+        outcomes[f"{main}, online"] = online
     dates, by_window = [_period(whole, settings, window) for window in windows], []
     for number, places in enumerate(np.split(np.arange(len(test)), len(windows))):
         for name, own in outcomes.items():
@@ -138,7 +180,7 @@ def _run(
                 "summary"
             ]
             row = {"first row": int(windows[number][0]), "dates": dates[number], "method": name}
-            by_window.append(row | {it: summary[it] for it in _SHOWN if it in summary})
+            by_window.append(row | {it: summary[it] for it in summary if it not in _HIDDEN})
     caption = (
         f"{1 - settings['alpha']:.0%} intervals from {len(train):,} rows "
         f"({_period(whole, settings, train)}), on windows of {len(windows[0]):,}."
@@ -150,7 +192,7 @@ def _run(
     scores_by_window(workdir / "windows.png", by_window, alpha=settings["alpha"], title=caption)
     first_repeat = {name: own[0].interval for name, own in outcomes.items()}
     intervals_by_window(workdir / "bounds.png", first_repeat, data.targets[test], dates, data.label)
-    return compared(workdir, settings, outcomes[settings["method"]], outcomes, data.target_std) | {
+    return compared(workdir, settings, outcomes[main], outcomes, data.target_std) | {
         "train_rows": len(train),
         "window_rows": len(windows[0]),
         "tables": [{"title": "By window", "caption": f"{caption} {_UNITS}", "rows": by_window}],

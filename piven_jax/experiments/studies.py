@@ -9,6 +9,7 @@ from typing import Any
 from piven_jax.data.tables.options import ReadOptions
 from piven_jax.experiments import datasets, runner
 from piven_jax.experiments.datasets import NamedData
+from piven_jax.experiments.own_code import with_code
 from piven_jax.experiments.results import describe
 from piven_jax.experiments.runner import Trial
 from piven_jax.experiments.workdir import claim, read_results, write_results
@@ -16,7 +17,7 @@ from piven_jax.messages import say
 from piven_jax.reports.runs import Run
 
 Results = dict[str, Any]
-_MAY_CHANGE = ("values", "datasets", "baselines", "num_splits", "full")
+_MAY_CHANGE = ("values", "datasets", "baselines", "rivals", "num_splits", "full")
 _LISTED = ("dataset", "method", "value", "summary", "diverged")
 
 
@@ -46,7 +47,7 @@ def run_once(
     may_change: Sequence[str] = (),
 ) -> Results:
     """Does `work` unless `workdir` holds its results, and prints their tables."""
-    with claim(workdir, experiment, settings, may_change) as finished:
+    with claim(workdir, experiment, with_code(settings), may_change) as finished:
         if not finished:
             started = time.perf_counter()
             write_results(workdir, experiment, work() | {"seconds": time.perf_counter() - started})
@@ -62,6 +63,7 @@ def gather(
     programs: Sequence[tuple[NamedData, Sequence[Trial]]],
     conclude: Callable[[list[Run]], Results],
     texts: Callable[[list[Run]], list[str]],
+    **how: Any,
 ) -> Results:
     """Runs trials that have folders of their own in `workdir`, and lists them in its results.
 
@@ -69,6 +71,7 @@ def gather(
       programs: the trials that are trained together, with their dataset.
       conclude: draws the plots of all runs, and gives more entries for the results.
       texts: what to print.
+      **how: for `runner.run_trials`.
     """
     trials = [trial for _, own in programs for trial in own]
     # Each trial records its own settings, resolved.
@@ -80,19 +83,23 @@ def gather(
     with claim(workdir, experiment, settings, _MAY_CHANGE) as finished:
         runs = []
         for data, own in programs:
-            results = runner.run_trials(experiment, functools.partial(load, data.name), own)
+            results = runner.run_trials(experiment, functools.partial(load, data.name), own, **how)
             runs += [
                 Run.parse(t.folder, t.settings, it) for t, it in zip(own, results, strict=True)
             ]
             if len(by_name) > 1:
                 say(f"{runs[-1].label} on {data.name}: done")
         if not (finished and all(done)):
-            listed = [
-                {"folder": run.folder.relative_to(workdir).as_posix()}
-                | {name: run.results[name] for name in _LISTED if name in run.results}
-                for run in sorted(runs, key=lambda run: (run.dataset, run.swept))
-            ]
-            about = {"method": fields["method"], "runs": listed}
+            about = {"method": fields["method"], "runs": listed(runs, workdir)}
             write_results(workdir, experiment, about | conclude(runs))
         say(describe({}, workdir, finished and all(done), texts(runs)))
         return read_results(workdir)
+
+
+def listed(runs: Sequence[Run], workdir: Path) -> list[dict[str, Any]]:
+    """For the results of the workdir that gathers them: each run's folder and scores."""
+    return [
+        {"folder": run.folder.relative_to(workdir).as_posix()}
+        | {name: run.results[name] for name in _LISTED if name in run.results}
+        for run in sorted(runs, key=lambda run: (run.dataset, run.swept))
+    ]

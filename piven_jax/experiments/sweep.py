@@ -9,8 +9,8 @@ from ml_collections import ConfigDict
 from piven_jax.data import uci
 from piven_jax.data.synthetic import PROBLEMS
 from piven_jax.data.tables.options import ReadOptions
-from piven_jax.errors import UserError, unknown
-from piven_jax.experiments import datasets, runner, studies
+from piven_jax.errors import UserError, check_at_least, needs_extra, unknown
+from piven_jax.experiments import datasets, runner, search, studies
 from piven_jax.experiments.synthetic import draw_fits
 from piven_jax.files import flatten
 from piven_jax.learners.registry import get_learner, resolve_config
@@ -24,20 +24,36 @@ SMALL_TABLES = ("boston", "concrete", "energy", "wine", "yacht")
 
 
 def run(
-    config: ConfigDict, workdir: Path | str, options: ReadOptions | None = None
+    config: ConfigDict,
+    workdir: Path | str,
+    options: ReadOptions | None = None,
+    checkpoint_minutes: float = 5.0,
 ) -> dict[str, Any]:
     """Runs what `workdir` does not hold yet, prints the tables, and returns the results.
 
     Each run has the folder workdir/DATASET/METHOD/SETTING=VALUE, so the same command with more
-    datasets, baselines, values or splits does only those.
+    datasets, baselines, values or splits does only those. With `grid` or `ranges`, see `search`.
     """
     fields, folder = config.to_dict(), Path(workdir)
-    setting = "coverage_weight" if config.setting == "lambda" else config.setting
-    values, methods = _values(fields, setting), studies.methods_of(fields)
+    check_at_least("checkpoint_minutes", checkpoint_minutes, 0)
+    is_search = bool(flatten(fields["grid"]) or flatten(fields["ranges"]))
+    if not is_search and (not config.get("setting") or config.rivals or config.num_draws):
+        raise UserError(
+            "Name what to search, as in --config.grid.learning_rate=0.01,0.03 or "
+            "--config.ranges.learning_rate=0.001,0.1 --config.num_draws=20."
+        )
+    if "augmentation" in fields:
+        with needs_extra("images"):
+            from piven_jax.experiments import image_search
+        return image_search.run(config, folder, options, checkpoint_minutes=checkpoint_minutes)
     names = fields.pop("dataset") or config.datasets
     if names is None:
         names = [name for name in uci.DATASETS if name != "msd"] if config.full else SMALL_TABLES
     chosen = datasets.choose(fields, names, options)
+    if is_search:
+        return search.run(config, folder, chosen, checkpoint_minutes)
+    setting = "coverage_weight" if config.setting == "lambda" else config.setting
+    values, methods = _values(fields, setting), studies.methods_of(fields)
     # Everything is checked before anything runs.
     at_values = [_with_value(fields, methods, setting, value) for value in values]
     programs = []

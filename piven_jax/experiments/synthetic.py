@@ -27,7 +27,7 @@ def draw_fits(path: Path, runs: list[Run], named: NamedData) -> str:
     """Draws the runs' first split over its training rows, and returns the file's name."""
     data = named.load()
     feature = data.table.frame.to_numpy()[:, 0]
-    fitted_intervals(path, runs, feature, data.targets, data.means, data.split(0)[0])
+    fitted_intervals(path, runs, feature, data.targets, data.means, data.split(0).train)
     return path.name
 
 

@@ -53,13 +53,13 @@ def run(
     return results
 
 
-def _more(trial: runner.Trial, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+def _more(settings: dict[str, Any], folder: Path, outcomes: Sequence[Outcome]) -> dict[str, Any]:
     from piven_jax.reports import plots
 
-    settings, first, drawn = trial.settings, outcomes[0], ["intervals.png"]
+    first, drawn = outcomes[0], ["intervals.png"]
     dataset, method, alpha = (settings[name] for name in ("dataset", "method", "alpha"))
     plots.sorted_intervals(
-        trial.folder / drawn[0],
+        folder / drawn[0],
         first.interval,
         first.targets,
         title=f"{method} on {dataset}: first split",
@@ -69,6 +69,6 @@ def _more(trial: runner.Trial, outcomes: Sequence[Outcome]) -> dict[str, Any]:
         drawn.append("training.png")
         histories = [{name: outcome.history[name] for name in shown} for outcome in outcomes]
         title = f"{method} on {dataset}"
-        plots.training_curves(trial.folder / drawn[1], histories, alpha=alpha, title=title)
+        plots.training_curves(folder / drawn[1], histories, alpha=alpha, title=title)
     paper = paper_row(dataset, method, settings["num_members"], alpha=alpha)
     return {"paper": None if settings["calibration"] else paper, "plots": drawn}

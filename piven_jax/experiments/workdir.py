@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import platform
 import shutil
+import textwrap
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -19,8 +20,7 @@ from piven_jax.neural import distributed, sharding
 FORMAT_VERSION = 1
 _LIBRARIES = ("piven-jax", "jax", "jaxlib", "flax", "optax", "numpy", "scikit-learn")
 _LOCK = ".lock"
-# Settings that are off unless they are recorded.
-_OFF_IF_ABSENT = ("calibration", "drop", "optimizer", "options.")
+_OFF_IF_ABSENT = ("calibration", "drop", "metrics", "network", "optimizer", "own_network", "parts")
 
 
 def _read_versioned(path: Path) -> dict[str, Any]:
@@ -43,6 +43,11 @@ def read_results(workdir: Path) -> dict[str, Any]:
     return _read_versioned(workdir / "results.json")
 
 
+def _is_optional(name: str) -> bool:
+    """Whether the setting is off unless it is recorded, under a method's name or at the top."""
+    return name.rpartition(".")[2] in _OFF_IF_ABSENT
+
+
 def check_fits(workdir: Path, settings: Mapping[str, Any], may_change: Collection[str]) -> bool:
     """Refuses a folder of other work. Returns whether it holds this very run, finished."""
     if not (workdir / "config.json").exists():
@@ -51,11 +56,17 @@ def check_fits(workdir: Path, settings: Mapping[str, Any], may_change: Collectio
         return False
     stored, wanted = flatten(read_config(workdir)), flatten(to_json(settings))
     # A setting that a later release adds is absent from older folders, which must still open.
-    stored = {it: None for it in wanted if wanted[it] and it.startswith(_OFF_IF_ABSENT)} | stored
+    for name in filter(_is_optional, [*stored, *wanted]):
+        stored[name], wanted[name] = stored.get(name) or None, wanted.get(name) or None
     changed = [name for name in wanted if name in stored and stored[name] != wanted[name]]
     for name in changed:
+        if name.startswith("code."):
+            raise UserError(
+                f"The module {name[5:]} has been edited since the run in {workdir}. "
+                "Name another --workdir, or delete that one."
+            )
         if name not in may_change:
-            was, now = json.dumps(stored[name]), json.dumps(wanted[name])
+            was, now = (textwrap.shorten(json.dumps(it[name]), 80) for it in (stored, wanted))
             raise UserError(
                 f"{workdir} holds a different run: its {name} is {was}, not {now}. "
                 "Name another --workdir, or delete that one."

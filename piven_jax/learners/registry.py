@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from piven_jax.errors import UserError, needs_extra, unknown
-from piven_jax.files import flatten
+from piven_jax.files import flatten, nested
 from piven_jax.imports import import_object
 from piven_jax.learners.contract import Learner, Options, Spec, merged
 
@@ -120,12 +120,6 @@ def resolve_config(
         optional=given(optional),
         **given({name: fields.get(name) for name in ("alpha", "seed", "quality")}),
     )
-
-
-def nested(name: str, value: Any) -> dict[str, Any]:
-    """{"loss": {"beta": 0.3}} from "loss.beta" and 0.3."""
-    section, dot, rest = name.partition(".")
-    return {section: nested(rest, value) if dot else value}
 
 
 def _no_use(option: str, known: Mapping[str, Mapping[str, Any]]) -> UserError:

@@ -121,6 +121,8 @@ class Ensemble:
                 f"The ensemble was fitted on {len(self.feature_scaler.mean)} features, "
                 f"not {features.shape[1]}. Pass the same columns."
             )
+        if len(self.diverged) == self.recipe.num_members:
+            raise UserError("Every member diverged. Lower learning_rate.")
         network, params, settings = self._on_device
         predict = functools.partial(
             bounded_jit(_predict, network, rule), params, (settings, *arguments)

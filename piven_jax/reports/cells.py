@@ -12,11 +12,14 @@ HEADINGS = {
     "picp": "PICP",
     "mpiw": "MPIW",
     "interval_score": "Interval score",
+    "crps": "CRPS",
     "rmse": "RMSE",
     "mae": "MAE",
     "rmse_to_mean": "RMSE to the true mean",
     "point_outside": "Point outside",
 }
+# The scores of which lower is known to be better. Of a user's own metric that is not known.
+RANKED = ("interval_score", "crps", "rmse", "mae", "rmse_to_mean")
 _SHARES = ("picp", "point_outside")
 
 
@@ -50,7 +53,7 @@ def metric_cell(run: Run | None, metric: str, rivals: Sequence[Run] = ()) -> Cel
     """
     if run is None or metric not in run.summary:
         return Cell(MISSING)
-    ranked = metric not in (*_SHARES, "mpiw")
+    ranked = metric in RANKED
     return Cell(
         written(run.summary[metric], decimals=3 if metric in _SHARES else None),
         aside=written(run.paper[metric], decimals=2) if metric in run.paper else "",

@@ -4,11 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from piven_jax.reports.cells import HEADINGS, metric_cell, written
+import numpy as np
+
+from piven_jax.estimates import clear_by_holm
+from piven_jax.reports.cells import HEADINGS, RANKED, metric_cell, written
 from piven_jax.reports.runs import DE_ONE, QD_PLUS_MARGIN, Run, grouped
 from piven_jax.reports.tables import MISSING, Cell, Heading, TextTable
 
 _FOUR = ("picp", "mpiw", "interval_score", "rmse")
+TEST = "paired t-tests at 5%, with Holm's correction over all comparisons of that score"
 _BASELINES = ("DE", "QD", "QD+")
 
 
@@ -54,9 +58,11 @@ def _caption(runs: Sequence[Run], rows: Sequence[Sequence[Cell]]) -> str:
         for run in runs
         if (members := run.results.get("diverged"))
     )
+    has_crps = any("crps" in run.summary for run in runs)
+    scaled = "MPIW, the interval score and CRPS" if has_crps else "MPIW and the interval score"
     sentences = {
         "Mean ± standard error over splits.": True,
-        "MPIW and the interval score are in standard deviations of the target.": True,
+        f"{scaled} are in standard deviations of the target.": True,
         "The paper's figure follows ours.": any(cell.aside for cell in cells),
         "For QD+ it is the width that the paper quotes from that method's authors.": quoted,
         f"{bold}.": any(cell.bold for cell in cells),
@@ -90,7 +96,8 @@ def _metrics(runs: Sequence[Run]) -> list[str]:
     """Those that any run has, with the error that the paper gives for this kind of data."""
     left_out = "rmse" if runs[0].experiment == "images" else "mae"
     present = {metric for run in runs for metric, (mean, _) in run.summary.items() if mean}
-    return [metric for metric in HEADINGS if metric in present and metric != left_out]
+    own = dict.fromkeys(metric for run in runs for metric in run.summary if metric not in HEADINGS)
+    return [metric for metric in HEADINGS if metric in present and metric != left_out] + [*own]
 
 
 def scores_table(runs: Sequence[Run], title: str) -> TextTable:
@@ -103,7 +110,7 @@ def scores_table(runs: Sequence[Run], title: str) -> TextTable:
             cells = [metric_cell(run, metric, rivals) for metric in metrics]
             rows.append([*map(Cell, place), Cell(str(len(run.splits))), *cells])
     columns = ["Dataset", *([swept[0]] if swept else []), "Method", "Splits"]
-    columns += [HEADINGS[metric] for metric in metrics]
+    columns += [HEADINGS.get(metric, metric) for metric in metrics]
     return TextTable(title, columns, rows, _caption(runs, rows))
 
 
@@ -124,27 +131,32 @@ def pairs_with(runs: Sequence[Run], reference: str) -> list[tuple[Run, Run]]:
     ]
 
 
+def _clear(pairs: Sequence[tuple[Run, Run]], metric: str) -> set[Run]:
+    return clear_by_holm({run: run.less(other, metric) for run, other in pairs})
+
+
 def paired_table(runs: Sequence[Run], reference: str) -> TextTable:
     """Each run less the reference's, split by split."""
     metrics = [metric for metric in _metrics(runs) if metric != "point_outside"]
-    rows = []
-    for run, other in pairs_with(runs, reference):
+    pairs, rows = pairs_with(runs, reference), []
+    clear = {metric: _clear(pairs, metric) for metric in metrics}
+    for run, other in pairs:
         row = [Cell(run.dataset), Cell(run.label), Cell(str(len(run.shared_splits(other))))]
         for metric in metrics:
             if difference := run.less(other, metric):
                 decimals = 3 if metric == "picp" else None
                 text = written(difference.estimate, digits=2, decimals=decimals, sign="+")
-                row.append(Cell(text, bold=difference.is_clear))
+                row.append(Cell(text, bold=run in clear[metric]))
             else:
                 row.append(Cell(MISSING))
         rows.append(row)
     return TextTable(
         f"Paired differences from {reference}",
-        ["Dataset", "Method", "Splits", *(HEADINGS[metric] for metric in metrics)],
+        ["Dataset", "Method", "Splits", *(HEADINGS.get(metric, metric) for metric in metrics)],
         rows,
         f"Each method less {reference}, on the splits where both had the same test rows: mean ± "
         f"standard error. Except for PICP, a positive difference favours {reference}. "
-        "Bold: a paired t-test at 5% tells it from zero.",
+        f"Bold: told from zero by {TEST}.",
     )
 
 
@@ -152,19 +164,57 @@ def tally_table(runs: Sequence[Run], reference: str) -> TextTable:
     """On how many datasets the reference is clearly ahead of each method, level, or behind."""
     metrics = [metric for metric in _metrics(runs) if metric != "point_outside"]
     pairs, rows = pairs_with(runs, reference), []
+    clear = {metric: _clear(pairs, metric) for metric in metrics}
     for label in dict.fromkeys(run.label for run, _ in pairs):
         own, row = [pair for pair in pairs if pair[0].label == label], [Cell(label)]
         for metric in metrics:
-            found = [it for run, other in own if (it := run.less(other, metric))]
-            lower = sum(it.is_clear and it.estimate[0] > 0 for it in found)
-            higher = sum(it.is_clear and it.estimate[0] < 0 for it in found)
+            found = {run: it.estimate[0] for run, other in own if (it := run.less(other, metric))}
+            lower = sum(run in clear[metric] and gap > 0 for run, gap in found.items())
+            higher = sum(run in clear[metric] and gap < 0 for run, gap in found.items())
             level = len(found) - lower - higher
             row.append(Cell(f"{lower} / {level} / {higher}" if found else MISSING))
         rows.append(row)
     return TextTable(
         f"{reference} against each method",
-        ["Against", *(HEADINGS[metric] for metric in metrics)],
+        ["Against", *(HEADINGS.get(metric, metric) for metric in metrics)],
         rows,
         f"The datasets on which {reference}'s figure is clearly lower / not clearly different / "
-        "clearly higher, by a paired t-test over splits at 5%. Except for PICP, lower is better.",
+        f"clearly higher, by {TEST}. Except for PICP, lower is better.",
     )
+
+
+def ranks_table(runs: Sequence[Run]) -> TextTable | None:
+    """Each method's mean rank over the datasets that all have; None if there are not two."""
+    labels = list(dict.fromkeys(run.label for run in runs))
+    by_dataset = grouped(runs, lambda run: run.dataset).values()
+    complete = [own for own in by_dataset if len(own) == len(labels) > 1 and _common_splits(own)]
+    if len(complete) < 2:
+        return None
+    metrics = [metric for metric in _metrics(runs) if metric in RANKED]
+    metrics = [it for it in metrics if all(it in run.summary for own in complete for run in own)]
+    ranks = np.zeros((len(labels), len(metrics)))
+    for own in complete:
+        splits, own = _common_splits(own), sorted(own, key=lambda run: labels.index(run.label))
+        totals = np.array([[sum(r.splits[s][it] for s in splits) for it in metrics] for r in own])
+        # Each rival that is lower adds a place, and each that ties adds half of one.
+        ranks += (1 + np.sign(totals[:, None] - totals).sum(axis=1) + len(labels)) / 2
+    ranks /= len(complete)
+    rows = [
+        [
+            Cell(label),
+            *(
+                Cell(f"{it:.2f}", bold=it == least)
+                for it, least in zip(own, ranks.min(0), strict=True)
+            ),
+        ]
+        for label, own in zip(labels, ranks, strict=True)
+    ]
+    caption = (
+        f"Over the {len(complete)} datasets that every method has, each on the splits that all "
+        "have. 1 is the lowest score. Bold: the best mean rank."
+    )
+    return TextTable("Mean ranks", ["Method", *(HEADINGS[it] for it in metrics)], rows, caption)
+
+
+def _common_splits(runs: Sequence[Run]) -> set[int]:
+    return set.intersection(*(set(runs[0].shared_splits(run)) for run in runs))

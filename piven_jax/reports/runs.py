@@ -30,6 +30,8 @@ METHOD_LABELS = {
     "auto": "Auto",
 }
 DE_ONE, QD_PLUS_MARGIN = "DE-One", "QD+ (margin)"
+# The folder of an image search that holds its candidates, which are not results.
+CANDIDATES = ".candidates"
 _MARGINS = {"standard_deviation": "Eq. 10", "none": "no margin"}
 _MOST_NAMED_SETTINGS = 3
 
@@ -43,6 +45,7 @@ class Run:
       summary: empty for a workdir that only gathers other runs, or has no one method.
       splits: each metric, by the number of the split.
       swept: the setting and its value, for one run of a sweep.
+      beside_paper: whether tables give the paper's figures too.
     """
 
     folder: Path
@@ -56,6 +59,7 @@ class Run:
     summary: Mapping[str, Estimate]
     splits: Mapping[int, Mapping[str, float]]
     swept: tuple[str, float] | None
+    beside_paper: bool = True
 
     @classmethod
     def parse(cls, folder: Path, config: Mapping[str, Any], results: Mapping[str, Any]) -> "Run":
@@ -92,14 +96,12 @@ class Run:
     @property
     def paper(self) -> Mapping[str, Estimate]:
         """The paper's figures for this run's table, method and alpha; often none."""
+        if not self.beside_paper or self.config.get("calibration"):
+            return {}
         if self.experiment == "images":
             return paper.paper_image_row(self.dataset, self.method, alpha=self.alpha) or {}
         aggregation = self.config.get("aggregation")
-        if (
-            self.experiment != "tabular"
-            or aggregation in _MARGINS
-            or self.config.get("calibration")
-        ):
+        if self.experiment != "tabular" or aggregation in _MARGINS:
             return {}
         method = paper.QD_PLUS_REPORTED if aggregation == "snm" else self.method
         members = self.config.get("num_members", 0)
@@ -150,6 +152,7 @@ def _label(about: Mapping[str, Any]) -> str:
         label = QD_PLUS_MARGIN
     elif aggregation in _MARGINS:
         label += f" ({_MARGINS[aggregation]})"
+    label += " (searched)" * ("search" in about)
     if calibration := about.get("calibration"):
         label += " (uncalibrated)" if calibration == "none" else f" ({calibration}-calibrated)"
     if about["experiment"] != "tabular" or members in (None, paper.NUM_MEMBERS):
@@ -194,7 +197,7 @@ def _own_data_apart(runs: Sequence[Run]) -> list[Run]:
         return digests.get("of_data", digests.get("of_images_and_labels")), run.config.get("target")
 
     names = {}
-    own = (run for run in runs if run.dataset == "folder" or "reading" in run.config)
+    own = (run for run in runs if run.dataset == "folder" or run.config.get("target"))
     for namesakes in grouped(own, lambda run: run.dataset).values():
         if len(sets := grouped(namesakes, contents).values()) > 1:
             names |= {run: f"{run.dataset} ({same[0].folder})" for same in sets for run in same}
@@ -220,3 +223,19 @@ def told_apart(runs: Sequence[Run]) -> list[Run]:
             taken.add(named)
             labelled.append(dataclasses.replace(run, label=f"{run.label} ({named})"))
     return labelled
+
+
+def renamed(runs: Sequence[Run], names: Mapping[str, str]) -> list[Run]:
+    """With display names, each in place of a dataset, a whole label, or a method in its labels."""
+
+    def label_of(run: Run) -> str:
+        usual = METHOD_LABELS.get(run.method, run.method)
+        return names.get(run.label, run.label.replace(usual, names.get(run.method, usual), 1))
+
+    shown = [
+        dataclasses.replace(run, dataset=names.get(run.dataset, run.dataset), label=label_of(run))
+        for run in runs
+    ]
+    if len({(r.dataset, r.label) for r in shown}) < len({(r.dataset, r.label) for r in runs}):
+        raise UserError("--name gives two methods, or two datasets, one name. Name them apart.")
+    return shown

@@ -17,6 +17,7 @@ from piven_jax.reports.tables import MISSING, Cell, TextTable, slug
 _TITLES = {
     "tabular": "Benchmark tables",
     "sweep": "Sweep",
+    "search": "Search on validation rows",
     "synthetic": "Skewed noise",
     "shift": "Dataset shift",
     "forest": "Forests",
@@ -86,13 +87,15 @@ def _tables(runs: Sequence[Run], reference: str) -> dict[str, TextTable]:
     tables["scores"] = comparisons.scores_table(runs, title)
     if len({run.dataset for run, _ in pairs}) > 2:
         tables["tally"] = comparisons.tally_table(runs, reference)
+    if ranks := comparisons.ranks_table(runs):
+        tables["ranks"] = ranks
     if pairs:
         tables["paired"] = comparisons.paired_table(runs, reference)
     return tables
 
 
 def _joint_plots(runs: Sequence[Run], reference: str) -> list[Plot]:
-    if runs[0].experiment == "tabular" and comparisons.pairs_with(runs, reference):
+    if runs[0].experiment in ("tabular", "search") and comparisons.pairs_with(runs, reference):
         caption = f"Coverage, and paired differences from {reference}, ± one standard error"
         return [Plot(f"{caption} (▸ is off the scale)", png(methods_by_dataset, runs, reference))]
     if runs[0].experiment == "images":

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from piven_jax.estimates import clear_by_holm
 from piven_jax.reports.cells import HEADINGS, written
-from piven_jax.reports.comparisons import pairs_with, scores_table
+from piven_jax.reports.comparisons import TEST, pairs_with, scores_table
 from piven_jax.reports.paper import paper_width_gain
 from piven_jax.reports.runs import Run
 from piven_jax.reports.tables import MISSING, Cell, Heading, TextTable, slug
@@ -25,9 +26,10 @@ def sweep_tables(runs: Sequence[Run], setting: str, reference: str) -> dict[str,
         values = sorted({value for pairs in grid.values() for value in pairs})
         columns = [Heading(f"{value:g}", setting) for value in values]
         name, as_paper = slug(rival), (setting, reference, rival) == ("alpha", "PIVEN", "QD")
+        as_paper &= runs[0].beside_paper
         caption = (
             f"How much lower {reference}'s figure is than {rival}'s, in per cent, ± the standard "
-            "error of the paired difference. Bold: clear by a t-test at 5%."
+            f"error of the paired difference. Bold: clear by {TEST}."
         )
         widths = _gains(grid, values, "mpiw", as_paper)
         scores = _gains(grid, values, "interval_score")
@@ -68,8 +70,14 @@ def _gains(
 ) -> dict[str, list[Cell]]:
     """A cell for each value, by dataset and then for their mean."""
     rows, gains, papers = {}, [], []
-    for dataset, pairs in grid.items():
-        found = [pairs[v][1].less(pairs[v][0], metric) if v in pairs else None for v in values]
+    differences = {
+        (dataset, value): own.less(rival, metric)
+        for dataset, pairs in grid.items()
+        for value, (rival, own) in pairs.items()
+    }
+    clear = clear_by_holm(differences)
+    for dataset in grid:
+        found = [differences.get((dataset, value)) for value in values]
         gains.append([-it.percent[0] if it else np.nan for it in found])
         theirs = [paper_width_gain(dataset, value) if as_paper else None for value in values]
         papers.append([np.nan if gain is None else gain for gain in theirs])
@@ -77,9 +85,9 @@ def _gains(
             Cell(
                 written((-it.percent[0], it.percent[1]), decimals=1) if it else MISSING,
                 aside="" if gain is None else written((gain, None), decimals=0),
-                bold=it is not None and it.is_clear,
+                bold=(dataset, value) in clear,
             )
-            for it, gain in zip(found, theirs, strict=True)
+            for it, gain, value in zip(found, theirs, values, strict=True)
         ]
     if len(grid) > 1:
         # A column with a gap gets no mean, which would be over other datasets than its neighbours'.

@@ -70,7 +70,8 @@ def train_teams(
 ) -> list[TrainedTeam]:
     """Trains the members of every team as one program. See `resident.train` for the arguments.
 
-    A member that diverges is left out, with a warning. A team that loses them all is an error.
+    A member that diverges is left out, with a warning. A team that loses them all is an error,
+    except among teams with validation rows: a search must go on past a bad setting.
     """
     members = [
         member._replace(identity=np.array(member.identity)) for _, own in teams for member in own
@@ -79,7 +80,12 @@ def train_teams(
     params, history = resident.train(trainer, table, packed, epochs, advance, resume, weights)
     bounds = itertools.pairwise(np.cumsum([0] + [len(team.members) for team in teams]))
     return [
-        _sound_members(team.name, {k: v[start:end] for k, v in params.items()}, history[start:end])
+        _sound_members(
+            team.name,
+            {k: v[start:end] for k, v in params.items()},
+            history[start:end],
+            len(teams) > 1,
+        )
         for team, (start, end) in zip(teams, bounds, strict=True)
     ]
 
@@ -100,12 +106,14 @@ def _has_diverged(
     )
 
 
-def _sound_members(name: str, params: Mapping[str, np.ndarray], history: np.ndarray) -> TrainedTeam:
+def _sound_members(
+    name: str, params: Mapping[str, np.ndarray], history: np.ndarray, has_rivals: bool
+) -> TrainedTeam:
     ends, validated = np.full(len(history), history.shape[1]), history.shape[2] == len(HISTORY)
     if validated:
         ends = np.nan_to_num(history[..., -1], nan=np.inf).argmin(axis=1) + 1
     diverged = _has_diverged(params, history, ends)
-    if diverged.all():
+    if diverged.all() and not (validated and has_rivals):
         raise UserError(f"Every member of {name} diverged. {_REMEDY}")
     places = tuple(np.flatnonzero(diverged).tolist())
     if places:
@@ -113,7 +121,7 @@ def _sound_members(name: str, params: Mapping[str, np.ndarray], history: np.ndar
         warnings.warn(f"{name.capitalize()}: {lost}. {_REMEDY}", stacklevel=2)
     return TrainedTeam(
         {name: array[~diverged] for name, array in params.items()},
-        dict(zip(HISTORY, history[~diverged].mean(axis=0).T, strict=False)),
+        dict(zip(HISTORY, history[~diverged | diverged.all()].mean(axis=0).T, strict=False)),
         places,
         tuple(ends[~diverged].tolist()) if validated else (),
     )

@@ -1,0 +1,81 @@
+"""A search on images: an ordinary run for each candidate, and a choice for each split."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from piven_jax.data.tables.options import ReadOptions
+from piven_jax.experiments import images, runner, search, studies
+from piven_jax.experiments.results import assemble, describe, read_outcomes, write_outcomes
+from piven_jax.experiments.workdir import claim, read_config, read_results, write_results
+from piven_jax.learners.registry import resolve_config
+from piven_jax.messages import say
+from piven_jax.reports.runs import CANDIDATES, Run
+
+
+def run(
+    config: ConfigDict, workdir: Path, options: ReadOptions | None, **how: Any
+) -> dict[str, Any]:
+    """Runs have the folders workdir/METHOD-searched and workdir/BASELINE."""
+    fields, tried = config.to_dict(), search.by_method(search.configs_to_try(config), None)
+    settings = {name: value for name, value in fields.items() if name != "tuned"}
+
+    def train(own: ConfigDict, method: str, folder: Path) -> dict[str, Any]:
+        own = copy.deepcopy(own)
+        own.method = method
+        for name in {*search.FIELDS, "rivals", "baselines"} & set(own):
+            del own[name]
+        # Of the loss's numbers, each method takes those that it has.
+        spec = resolve_config(own.to_dict(), [method, *tried, *config.baselines])[0]
+        del own.loss
+        own.loss = ConfigDict(spec.options.get("loss", {}))
+        return images.run(own, folder, options=options, **how)[0]
+
+    with claim(workdir, "search", settings, ("baselines", "rivals", "num_splits")) as finished:
+        runs = []
+        for method, own in tried.items():
+            place = workdir / f"{runner.folder_name(method)}-searched"
+            folders = [workdir / CANDIDATES / place.name / str(n) for n in range(len(own))]
+            each = [train(it.config, method, at) for it, at in zip(own, folders, strict=True)]
+            runs.append(_choose(fields, place, own, folders, each))
+        for method in map(str, config.baselines):
+            place = workdir / CANDIDATES / runner.folder_name(method)
+            each = [train(config, method, place)]
+            runs.append(_choose(fields, workdir / place.name, [], [place], each))
+        if not finished:
+            listed = {"method": config.method, "runs": studies.listed(runs, workdir)}
+            write_results(workdir, "search", listed | search.conclude(runs))
+        say(describe({}, workdir, finished, search.texts(runs)))
+        return read_results(workdir)
+
+
+def _choose(
+    fields: dict[str, Any],
+    folder: Path,
+    own: Sequence[search.Candidate],
+    sources: Sequence[Path],
+    results: Sequence[dict[str, Any]],
+) -> Run:
+    """A run in `folder` with each split's best among `sources`; for a baseline, its only one."""
+    settings = read_config(sources[0]) | (search.recorded(fields, own) if own else {})
+    for name in ("format_version", "experiment", "versions", "devices"):
+        settings.pop(name, None)
+    each = [read_outcomes(*pair) for pair in zip(sources, results, strict=True)]
+    outcomes = each[0]
+    for split in range(len(outcomes)) if own else ():
+        validated = [it["splits"][split]["validation"] for it in results]
+        scores = [
+            search.selection_score(it, fields["select_by"], settings["method"]) for it in validated
+        ]
+        outcomes[split] = search.with_choice(each[int(np.argmin(scores))][split], own, scores)
+    with claim(folder, "search", settings, ["num_splits"]) as finished:
+        if not finished:
+            write_outcomes(folder, outcomes)
+            more = search.write_candidates(settings, folder, outcomes)
+            chosen = assemble(settings, outcomes, results[0]["target_std"])
+            write_results(folder, "search", chosen | more)
+        return Run.parse(folder, settings, read_results(folder))

@@ -1,0 +1,203 @@
+"""`piven sweep` with a grid or ranges: choose on validation rows, and test only the choice.
+
+Each split chooses for itself. Splits share rows, so a choice made on all of their validation rows
+would have seen every split's test rows.
+"""
+
+import functools
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from piven_jax.errors import UserError, unknown
+from piven_jax.experiments import candidates, runner, studies
+from piven_jax.experiments.datasets import Benchmark, NamedData, SplitRows
+from piven_jax.experiments.own_code import with_code
+from piven_jax.experiments.results import Outcome, load_metrics, score
+from piven_jax.files import write_columns
+from piven_jax.learners.contract import Spec
+from piven_jax.learners.registry import resolve_config
+from piven_jax.model.fitting import Built, Plan
+from piven_jax.neural.training.resuming import Resume
+from piven_jax.reports import comparisons
+from piven_jax.reports.cells import stored_table
+from piven_jax.reports.runs import Run, in_table_order
+
+FIELDS = ("grid", "ranges", "num_draws", "select_by", "validation_share", "early_stopping")
+_SCORES = ("interval_score", "crps", "rmse", "mae")
+
+
+class Candidate(NamedTuple):
+    """One setting of one method: the searched fields that it has, and the whole of it."""
+
+    values: dict[str, Any]
+    spec: Spec
+    config: ConfigDict
+
+
+def searched_methods(fields: Mapping[str, Any]) -> list[str]:
+    """The method, then the rivals that get the same search."""
+    return list(dict.fromkeys(map(str, (fields["method"], *fields["rivals"]))))
+
+
+def configs_to_try(config: ConfigDict) -> list[tuple[dict[str, Any], ConfigDict]]:
+    """Each candidate's values, and the config that has them."""
+    fields = config.to_dict()
+    if config.select_by not in (known := [*_SCORES, *load_metrics(config.metrics)]):
+        raise unknown("score to select by,", config.select_by, known)
+    methods, drawn = searched_methods(fields), candidates.draw_candidates(fields)
+    return [(values, candidates.with_values(config, values, methods)) for values in drawn]
+
+
+def by_method(
+    tried: Sequence[tuple[dict[str, Any], ConfigDict]], dataset: str | None
+) -> dict[str, list[Candidate]]:
+    """Each searched method's candidates, less those that differ only in what it does not have."""
+    found: dict[str, dict[str, Candidate]] = {}
+    for values, config in tried:
+        fields = config.to_dict()
+        searched = searched_methods(fields)
+        for spec in resolve_config(fields, [*searched, *map(str, config.baselines)], dataset):
+            if spec.method in searched:
+                own = Candidate(candidates.values_in(spec, values), spec, config)
+                found.setdefault(spec.method, {}).setdefault(repr(own.values), own)
+    return {method: list(own.values()) for method, own in found.items()}
+
+
+def recorded(fields: Mapping[str, Any], own: Sequence[Candidate]) -> dict[str, Any]:
+    """What a searched run adds to its `config.json`."""
+    about = {name: fields[name] for name in FIELDS[3:] if name in fields}
+    return {"search": about | {"candidates": [candidate.values for candidate in own]}}
+
+
+def selection_score(scores: Mapping[str, Any], select_by: str, method: str) -> float:
+    """The score that a candidate is chosen by, among its scores on the validation rows."""
+    if select_by not in scores:
+        raise UserError(f"{method} has no {select_by}. Set --config.select_by=rmse, or calibrate.")
+    return math.inf if scores[select_by] is None else scores[select_by]
+
+
+def with_choice(outcome: Outcome, own: Sequence[Candidate], scores: Sequence[float]) -> Outcome:
+    """The chosen candidate's outcome, with the record of the choice."""
+    about = {"chosen": own[int(np.argmin(scores))].values, "validation_scores": list(scores)}
+    return outcome._replace(extras={**outcome.extras, **about})
+
+
+def write_candidates(
+    settings: Mapping[str, Any], folder: Path, outcomes: Sequence[Outcome]
+) -> dict[str, Any]:
+    """Writes `candidates.csv`, with each one's validation score on each split."""
+    if "search" not in settings:
+        return {"plots": []}
+    tried = settings["search"]["candidates"]
+    scores = np.array([outcome.extras["validation_scores"] for outcome in outcomes], float)
+    scores = np.nan_to_num(scores, nan=np.inf, posinf=np.inf)
+    columns: dict[str, Any] = {name: [str(it[name]) for it in tried] for name in tried[0]}
+    columns["times_chosen"] = np.bincount(scores.argmin(axis=1), minlength=len(tried))
+    columns |= {f"split_{split}": own for split, own in enumerate(scores)}
+    write_columns(folder / "candidates.csv", columns)
+    return {"plots": []}
+
+
+def run(
+    config: ConfigDict, workdir: Path, chosen: Sequence[NamedData], checkpoint_minutes: float
+) -> dict[str, Any]:
+    """Searches on tables. Runs have the folders workdir/DATASET/METHOD-searched and /BASELINE."""
+    fields, tried = config.to_dict(), configs_to_try(config)
+    if not 0 < config.validation_share < 1:
+        raise UserError("validation_share must lie between 0 and 1, such as 0.2.")
+    methods, programs = [*searched_methods(fields), *map(str, config.baselines)], []
+    for data in chosen:
+        folder = workdir / runner.folder_name(data.name)
+        for method, own in by_method(tried, data.name).items():
+            place = folder / f"{runner.folder_name(method)}-searched"
+            trial = runner.plan_trial(fields, data, own[0].spec, place)
+            plans = [runner.plan_for(fields, candidate.spec) for candidate in own]
+            settings = with_code(trial.settings | recorded(fields, own) | {"seed": config.seed})
+            train = functools.partial(_search, settings, own, plans)
+            programs.append((data, [trial._replace(settings=settings, train=train)]))
+        for spec in resolve_config(fields, methods, data.name):
+            if spec.method in config.baselines:
+                place = folder / runner.folder_name(spec.method)
+                programs.append((data, [runner.plan_trial(fields, data, spec, place)]))
+    for name in ("dataset", "setting", "values"):
+        del fields[name]
+    fields["datasets"] = [data.name for data in chosen]
+    how = {"more": write_candidates, "checkpoint_minutes": checkpoint_minutes}
+    return studies.gather("search", workdir, fields, programs, conclude, texts, **how)
+
+
+def _with_validation(split: SplitRows, number: int, share: float) -> SplitRows:
+    if split.validation is not None:
+        return split
+    rows = np.random.default_rng([0, number]).permutation(split.train)
+    held, train = np.split(rows, [math.ceil(share * len(rows))])
+    return SplitRows(train, split.test, held)
+
+
+def _search(
+    settings: Mapping[str, Any],
+    own: Sequence[Candidate],
+    plans: Sequence[Plan],
+    data: Benchmark,
+    splits: Sequence[SplitRows],
+    first: int,
+    resume: Resume | None,
+) -> list[Outcome]:
+    about, best = settings["search"], dict[int, tuple[float, Built]]()
+    splits = [_with_validation(it, n, about["validation_share"]) for n, it in enumerate(splits)]
+    units = {"alpha": settings["alpha"], "target_std": 1.0, "more": settings["metrics"]}
+
+    def judge(built: Built, number: int) -> float:
+        rows = np.asarray(splits[number].validation)
+        try:
+            outcome = runner.outcome_of(built, data, rows, crps=about["select_by"] == "crps")
+        except UserError:  # Its members diverged.
+            return math.inf
+        scores = score(outcome, **units)
+        value = selection_score(scores, about["select_by"], settings["method"])
+        if value < best.get(number, (math.inf,))[0]:
+            best[number] = value, built
+        return value if math.isfinite(value) else math.inf
+
+    with warnings.catch_warnings():
+        # A search is meant to meet bad settings. The choice's lost members are in its results.
+        warnings.filterwarnings("ignore", ".* diverged")
+        how = {"first": first, "resume": resume, "stop_early": about["early_stopping"]}
+        scores = np.array(runner.fit_splits(data, plans, splits, judge, **how))
+    outcomes = []
+    for number, own_scores in enumerate(scores.T, first):
+        if number not in best:
+            raise UserError(f"Every setting diverged on split {number}. Search lower rates.")
+        tested = runner.outcome_of(best[number][1], data, splits[number].test)
+        outcomes.append(with_choice(tested, own, own_scores.tolist()))
+    return outcomes
+
+
+def conclude(runs: list[Run]) -> dict[str, Any]:
+    """The table of each split's choice, for the results of the workdir that gathers the runs."""
+    rows = [
+        {"dataset": run.dataset, "method": run.method, "split": split["split"], **split["chosen"]}
+        for run in runs
+        for split in run.results["splits"]
+        if "chosen" in split
+    ]
+    caption = (
+        f"By the lowest {runs[0].config['search']['select_by']} on each split's validation rows."
+    )
+    table = {"title": "The chosen settings", "caption": caption, "rows": rows}
+    return {"alpha": runs[0].alpha, "tables": [table], "plots": []}
+
+
+def texts(runs: list[Run]) -> list[str]:
+    """The choices, then their test scores beside the baselines'."""
+    choices = stored_table(conclude(runs)["tables"][0]).head(20, "results.json has them all")
+    tables = [choices, comparisons.scores_table(in_table_order(runs), "Scores on the test rows")]
+    if comparisons.pairs_with(runs, runs[0].label):
+        tables.append(comparisons.paired_table(in_table_order(runs), runs[0].label))
+    return [table.text() for table in tables]
