@@ -113,6 +113,35 @@ def test_a_wrong_part_is_named(parts, message):
         fit_ensemble(INPUTS.T, INPUTS[0], recipe=dataclasses.replace(Recipe(), **parts))
 
 
+@pytest.mark.parametrize(
+    ("loss", "state"),
+    [
+        (POINT.loss, 0.0),
+        (lambda outputs, targets, settings, mask, context: targets.sum(), {}),
+        (lambda outputs, targets, settings, mask: outputs["point"] - targets, None),
+    ],
+)
+def test_a_loss_of_the_wrong_form_is_named(loss, state):
+    with pytest.raises(UserError, match=r"to one number\. If its Method has a state"):
+        Method({"point": 0.0}, loss, state=state).loss_value(
+            {"point": INPUTS[0]}, INPUTS[1], {}, None
+        )
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"tuning": {"learnin_rate": 0.1}}, "Did you mean 'learning_rate'"),
+        ({"tuning": {"decay": 2.0}}, "decay must be at most 1"),
+        ({"validation_rows": np.arange(25, 40)}, "must not be among its training rows"),
+        ({"validation_rows": np.arange(30, 40)}, "every task must have validation_rows, or none"),
+    ],
+)
+def test_a_wrong_task_is_named(fields, message):
+    with pytest.raises(UserError, match=message):
+        fit_ensembles(INPUTS.T, INPUTS[0], [Task(np.arange(30)), Task(np.arange(30), **fields)])
+
+
 def test_only_an_object_with_a_name_can_be_saved():
     assert name_of(optax.adamw, "optimizer") == "optax:adamw"
     for nameless in (lambda rate: None, Linen()):

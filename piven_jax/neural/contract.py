@@ -1,6 +1,7 @@
 """What the trainer asks of a method and of a network."""
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
@@ -21,6 +22,10 @@ Quantiles = Callable[[Outputs, Settings, Array], Array]
 
 # Variables whose names start so are not optimised. A network may change them as it trains.
 STATE = "state/"
+_LOSS_RULE = (
+    "It maps (outputs, targets, settings, mask) to one number. If its Method has a state, it "
+    "takes a context too, and returns (the number, the next state)."
+)
 
 
 class Network(Protocol):
@@ -115,9 +120,16 @@ class Method:
         context: LossContext,
     ) -> tuple[Array, Any]:
         """The loss and its next state, whichever kind of loss it is."""
-        if self.state is None:
-            return self.loss(outputs, targets, settings, mask), None
-        return self.loss(outputs, targets, settings, mask, context)
+        arguments = (outputs, targets, settings, mask) + (() if self.state is None else (context,))
+        try:
+            inspect.signature(self.loss).bind(*arguments)
+        except TypeError as error:
+            raise UserError(f"Cannot call the loss: {error}. {_LOSS_RULE}") from error
+        found = self.loss(*arguments)
+        found = (found, None) if self.state is None else found
+        if not isinstance(found, tuple) or len(found) != 2 or getattr(found[0], "shape", 0) != ():
+            raise UserError(f"The loss did not return what it must. {_LOSS_RULE}")
+        return found
 
     def loss_value(
         self, outputs: Outputs, targets: Array, settings: Settings, mask: Array | None

@@ -181,10 +181,11 @@ def _finite_table(features: ArrayLike) -> np.ndarray:
 def _checked_weights(weights: ArrayLike | None, count: int) -> np.ndarray | None:
     if weights is None:
         return None
-    weights = np.asarray(weights, np.float64)
-    if weights.shape != (count,) or not (np.isfinite(weights) & (weights >= 0)).all():
+    weights = np.asarray(weights)
+    fits = weights.shape == (count,) and weights.dtype.kind in "biuf"
+    if not (fits and (np.isfinite(weights) & (weights >= 0)).all()):
         raise UserError(f"Weights must be {count} finite numbers of at least 0, one for each row.")
-    return weights
+    return weights.astype(np.float64)
 
 
 def _checked_task(task: Task, method: Method, seed: int, counts: np.ndarray) -> Task:
@@ -199,14 +200,13 @@ def _checked_task(task: Task, method: Method, seed: int, counts: np.ndarray) -> 
         raise unknown("tuning of a task,", name, TRACED)
     seed = seed if task.seed is None else task.seed
     check_seed(seed)
-    return task._replace(
-        rows=numbers(task.rows, "training", 2),
-        settings=method.resolve(0.05, task.settings),
-        seed=seed,
-        validation_rows=None
-        if task.validation_rows is None
-        else numbers(task.validation_rows, "validation", 1),
-    )
+    rows, held = numbers(task.rows, "training", 2), task.validation_rows
+    if held is not None:
+        held = numbers(held, "validation", 1)
+        if np.isin(held, rows).any():
+            raise UserError("A task's validation_rows must not be among its training rows.")
+    settings = method.resolve(0.05, task.settings)
+    return task._replace(rows=rows, settings=settings, seed=seed, validation_rows=held)
 
 
 def _table_rows(task: Task, weights: np.ndarray | None) -> np.ndarray:

@@ -97,7 +97,9 @@ def initial_state(program: Program, num_features: int, member: Member) -> Member
     params = {name: array for name, array in variables.items() if not name.startswith(STATE)}
     others = {name: array for name, array in variables.items() if name not in params}
     state = init_member(params, program.optimizer(member.tuning), others, program.method.state)
-    return state._replace(best=Best(variables, jnp.inf) if program.validation_size else None)
+    return state._replace(
+        best=Best(variables, jnp.float32(jnp.inf)) if program.validation_size else None
+    )
 
 
 def _read(shared: Shared, rows: jax.Array, mask: jax.Array | None) -> Batch:
@@ -119,6 +121,7 @@ def _validate(
     variables = state.params | state.model_state
     outputs = program.network.apply(variables, batch.inputs)
     loss = program.method.loss_value(outputs, batch.targets, member.settings, batch.mask)
+    loss = loss.astype(jnp.float32)
     keep = functools.partial(jnp.where, loss < state.best.loss)
     return state._replace(best=jax.tree.map(keep, Best(variables, loss), state.best)), loss
 
