@@ -1,17 +1,16 @@
 """The settings that a search tries: every point of a grid, or random draws."""
 
-import copy
 import itertools
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from piven_jax.errors import UserError, unknown
-from piven_jax.files import flatten
+from piven_jax.files import flatten, nested
 from piven_jax.learners.contract import Options, Spec, merged
 from piven_jax.learners.registry import get_learner
 
@@ -58,28 +57,31 @@ def _within(name: str, ends: Any, shares: np.ndarray) -> list[float]:
     return [min(max(float(f"{value:.4g}"), low), high) for value in values]
 
 
-def with_values(config: ConfigDict, values: Options, methods: list[str]) -> ConfigDict:
-    """A copy of the config with a candidate's values, each of its field's type."""
-    config = copy.deepcopy(config)
-    inputs = "images" if "augmentation" in config else "table"
+def with_each(
+    config: ConfigDict, drawn: Sequence[Options], methods: Sequence[str]
+) -> list[dict[str, Any]]:
+    """The config's fields with each candidate's values, which must be of their field's type."""
+    fields, inputs = config.to_dict(), "images" if "augmentation" in config else "table"
     defaults = flatten(merged(*(get_learner(method, inputs).defaults() for method in methods)))
-    known = [*defaults, "seed", "quality"]
-    for name, value in values.items():
-        if (option := option_of(name)) not in known:
-            raise unknown("setting to search,", name, known)
-        *sections, key = name.split(".")
-        section = config
-        for part in sections:
-            section = section[part] if part in section else ConfigDict()
-        is_open = name.partition(".")[0] in _OPEN_SECTIONS
-        if key not in section and not is_open:
-            home = "forest" if key in config.get("forest", ()) else "options"
-            raise UserError(f"Name that setting as the config does: {home}.{option}")
-        kind = type(defaults.get(option)) if is_open else section.get_type(key)
-        is_drawn = name in flatten(config.ranges.to_dict())
-        with section.unlocked(), section.ignore_type():
-            section[key] = _as_kind(name, value, kind, is_drawn)
-    return config
+    kinds = {name: _kind_of(name, config, defaults) for name in drawn[0]}
+    ranges = flatten(fields["ranges"])
+
+    def typed(name: str, value: Any) -> dict[str, Any]:
+        return nested(name, _as_kind(name, value, kinds[name], is_drawn=name in ranges))
+
+    return [merged(fields, *itertools.starmap(typed, values.items())) for values in drawn]
+
+
+def _kind_of(name: str, config: ConfigDict, defaults: Options) -> type:
+    if (option := option_of(name)) not in (known := [*defaults, "seed", "quality"]):
+        raise unknown("setting to search,", name, known)
+    section, _, key = name.rpartition(".")
+    if section in _OPEN_SECTIONS:
+        return type(defaults[option])
+    if name not in flatten(config.to_dict()):
+        home = "forest" if option in config.get("forest", ()) else "options"
+        raise UserError(f"Name that setting as the config does: {home}.{option}")
+    return (config[section] if section else config).get_type(key)
 
 
 def _as_kind(name: str, value: Any, kind: type, is_drawn: bool) -> Any:

@@ -1,6 +1,5 @@
 """A search on images: an ordinary run for each candidate, and a choice for each split."""
 
-import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,8 @@ from piven_jax.learners.registry import resolve_config
 from piven_jax.messages import say
 from piven_jax.reports.runs import CANDIDATES, Run
 
+_OF_THE_SEARCH = (*search.FIELDS, "rivals", "baselines")
+
 
 def run(
     config: ConfigDict, workdir: Path, options: ReadOptions | None, **how: Any
@@ -24,27 +25,23 @@ def run(
     fields, tried = config.to_dict(), search.by_method(search.configs_to_try(config), None)
     settings = {name: value for name, value in fields.items() if name != "tuned"}
 
-    def train(own: ConfigDict, method: str, folder: Path) -> dict[str, Any]:
-        own = copy.deepcopy(own)
-        own.method = method
-        for name in {*search.FIELDS, "rivals", "baselines"} & set(own):
-            del own[name]
+    def train(own: dict[str, Any], method: str, folder: Path) -> dict[str, Any]:
         # Of the loss's numbers, each method takes those that it has.
-        spec = resolve_config(own.to_dict(), [method, *tried, *config.baselines])[0]
-        del own.loss
-        own.loss = ConfigDict(spec.options.get("loss", {}))
-        return images.run(own, folder, options=options, **how)[0]
+        spec = resolve_config(own, [method, *tried, *config.baselines])[0]
+        own = {name: value for name, value in own.items() if name not in _OF_THE_SEARCH}
+        own |= {"method": method, "loss": spec.options.get("loss", {})}
+        return images.run(ConfigDict(own), folder, options=options, **how)[0]
 
     with claim(workdir, "search", settings, ("baselines", "rivals", "num_splits")) as finished:
         runs = []
         for method, own in tried.items():
             place = workdir / f"{runner.folder_name(method)}-searched"
             folders = [workdir / CANDIDATES / place.name / str(n) for n in range(len(own))]
-            each = [train(it.config, method, at) for it, at in zip(own, folders, strict=True)]
+            each = [train(it.fields, method, at) for it, at in zip(own, folders, strict=True)]
             runs.append(_choose(fields, place, own, folders, each))
         for method in map(str, config.baselines):
             place = workdir / CANDIDATES / runner.folder_name(method)
-            each = [train(config, method, place)]
+            each = [train(fields, method, place)]
             runs.append(_choose(fields, workdir / place.name, [], [place], each))
         if not finished:
             listed = {"method": config.method, "runs": studies.listed(runs, workdir)}

@@ -19,7 +19,7 @@ from piven_jax.experiments import candidates, runner, studies
 from piven_jax.experiments.datasets import Benchmark, NamedData, SplitRows
 from piven_jax.experiments.own_code import with_code
 from piven_jax.experiments.results import Outcome, load_metrics, score
-from piven_jax.files import write_columns
+from piven_jax.files import flatten, write_columns
 from piven_jax.learners.contract import Spec
 from piven_jax.learners.registry import resolve_config
 from piven_jax.model.fitting import Built, Plan
@@ -37,7 +37,7 @@ class Candidate(NamedTuple):
 
     values: dict[str, Any]
     spec: Spec
-    config: ConfigDict
+    fields: dict[str, Any]
 
 
 def searched_methods(fields: Mapping[str, Any]) -> list[str]:
@@ -45,26 +45,27 @@ def searched_methods(fields: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys(map(str, (fields["method"], *fields["rivals"]))))
 
 
-def configs_to_try(config: ConfigDict) -> list[tuple[dict[str, Any], ConfigDict]]:
-    """Each candidate's values, and the config that has them."""
+def configs_to_try(config: ConfigDict) -> list[dict[str, Any]]:
+    """The config's fields as each candidate has them."""
     fields = config.to_dict()
     if config.select_by not in (known := [*_SCORES, *load_metrics(config.metrics)]):
         raise unknown("score to select by,", config.select_by, known)
-    methods, drawn = searched_methods(fields), candidates.draw_candidates(fields)
-    return [(values, candidates.with_values(config, values, methods)) for values in drawn]
+    return candidates.with_each(
+        config, candidates.draw_candidates(fields), searched_methods(fields)
+    )
 
 
-def by_method(
-    tried: Sequence[tuple[dict[str, Any], ConfigDict]], dataset: str | None
-) -> dict[str, list[Candidate]]:
+def by_method(tried: Sequence[dict[str, Any]], dataset: str | None) -> dict[str, list[Candidate]]:
     """Each searched method's candidates, less those that differ only in what it does not have."""
     found: dict[str, dict[str, Candidate]] = {}
-    for values, config in tried:
-        fields = config.to_dict()
-        searched = searched_methods(fields)
-        for spec in resolve_config(fields, [*searched, *map(str, config.baselines)], dataset):
+    for fields in tried:
+        searched, names = (
+            searched_methods(fields),
+            flatten(fields["grid"]) | flatten(fields["ranges"]),
+        )
+        for spec in resolve_config(fields, [*searched, *map(str, fields["baselines"])], dataset):
             if spec.method in searched:
-                own = Candidate(candidates.values_in(spec, values), spec, config)
+                own = Candidate(candidates.values_in(spec, names), spec, fields)
                 found.setdefault(spec.method, {}).setdefault(repr(own.values), own)
     return {method: list(own.values()) for method, own in found.items()}
 
