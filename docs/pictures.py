@@ -15,6 +15,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from piven_jax import PivenRegressor, metrics, use_all_cores
 from piven_jax.reports import plots
@@ -183,6 +184,22 @@ def coverage(names, path):
 @picture
 def experiments(names, path):
     shutil.copy("runs/first/diabetes/piven/intervals.png", path)
+
+
+@picture
+def search(names, path):
+    tried = pd.read_csv("runs/search/diabetes/piven-searched/candidates.csv")
+    labels = [f"rate {rate:g}, weight {weight:g}" for rate, weight in tried.iloc[:, :2].to_numpy()]
+    with plots.figure(path, (6.4, 2.8)) as drawing:
+        axes = drawing.subplots()
+        for split in range(2):
+            scores = tried[f"split_{split}"]
+            axes.plot(scores, labels, "o", color=f"C{split}", label=f"split {split}")
+            ring = {"ms": 13, "mfc": "none", "color": "black", "label": "chosen"}
+            axes.plot(scores.min(), labels[scores.argmin()], "o", **ring)
+        axes.set_xlabel("interval score on the validation rows; lower is better")
+        axes.margins(0.1)
+        plots.legend(drawing)
 
 
 @picture

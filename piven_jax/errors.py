@@ -61,5 +61,5 @@ def check_at_least(name: str, value: float, least: float = 1) -> None:
 
 def check_seed(seed: int) -> None:
     """Refuses a seed that NumPy, JAX or scikit-learn would refuse or wrap."""
-    if not 0 <= seed < 2**31:
+    if not 0 <= seed < 2**31 or seed % 1:
         raise UserError(f"seed must be a whole number from 0 to {2**31 - 1}, not {seed}.")

@@ -69,6 +69,15 @@ def check_experiments(names):
     page = Path("report.html").read_text("utf-8")
     assert "Paired differences from PIVEN" in page
     assert "| diabetes | DE | 5 |" in page
+    rows = pd.read_csv("mine/flats.csv/forest_trees/predictions.csv")
+    assert rows.target.between(rows.lower, rows.upper).mean() > 0.88
+
+
+def check_search(names):
+    tried = pd.read_csv("runs/search/diabetes/piven-searched/candidates.csv")
+    assert (len(tried), tried.times_chosen.sum()) == (6, 2)
+    tables = Path("tables.tex").read_text("utf-8")
+    assert "Our forest (searched)" in tables and r"worst\_miss" in tables
 
 
 def check_first_model(names):

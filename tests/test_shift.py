@@ -7,10 +7,11 @@ import pytest
 
 from piven_jax.configs.shift import get_config
 from piven_jax.data import flights
+from piven_jax.data.tables import options
 from piven_jax.data.tables.table import as_table
 from piven_jax.data.uci import Dataset
 from piven_jax.errors import UserError
-from piven_jax.experiments import shift
+from piven_jax.experiments import datasets, shift
 from piven_jax.experiments.datasets import Benchmark
 from piven_jax.launch.overrides import apply_overrides
 from piven_jax.learners.contract import Spec
@@ -47,6 +48,12 @@ def test_scaled_windows_fit_and_follow_the_training_rows(num_rows):
     assert (np.diff(rows) > 0).all()
     assert num_rows - 2 <= rows[-1] < num_rows
     assert len(train) == int(num_rows * 7 / 51)
+
+
+def test_the_flights_may_pass_the_limit_on_a_users_rows(delays, monkeypatch):
+    monkeypatch.setattr(options, "MAX_ROWS", 100)
+    [named] = datasets.choose(get_config().to_dict(), "flights2008")
+    assert len(named.load().table) == len(delays)
 
 
 def test_too_short_a_table():

@@ -97,6 +97,18 @@ def test_more_values_trace_the_loss_no_more_often(tmp_path, monkeypatch):
     assert coverages[0] + 0.05 < coverages[-1]
 
 
+def test_a_forests_whole_numbers_and_its_seed_are_swept(tmp_path, monkeypatch):
+    monkeypatch.setattr(sweep.comparison_plots, "scores_over_sweep", lambda *_: None)
+    fields = {"method": "quantile_forest", "forest__num_trees": 100, "values": "1,150"}
+    widths = {}
+    for setting in ("min_samples_leaf", "seed"):
+        own = config("sweep:beta", **fields, setting=setting, dataset="diabetes", num_splits=1)
+        runs = sweep.run(own, tmp_path / setting)["runs"]
+        widths[setting] = runs[1]["summary"]["mpiw"]["mean"] / runs[0]["summary"]["mpiw"]["mean"]
+    assert widths["min_samples_leaf"] > 1.2
+    assert 0 < abs(widths["seed"] - 1) < 0.05
+
+
 def test_on_skewed_noise_pivens_point_beats_the_middle(tmp_path, capsys):
     results = synthetic.run(config("synthetic:sine", **SMALL), tmp_path)
     piven, qd = (run["summary"]["rmse_to_mean"]["mean"] for run in results["runs"])
@@ -141,6 +153,7 @@ def test_full_is_the_papers_size(name, dataset, usual, full):
         ("sweep:alpha", {"datasets": "yatch"}, "Did you mean 'yacht'"),
         ("sweep:alpha", {"datasets": ""}, "datasets is empty"),
         ("sweep:alpha", {"values": "nan"}, "alpha must lie"),
+        ("sweep:beta", {"setting": "seed", "values": "0.5"}, "seed must be"),
         ("sweep:beta", {"loss__beta": 0.2}, "beta is swept"),
         ("sweep:beta", {"values": "nan"}, "beta must be a number from 0.0 to 1.0"),
         ("sweep:beta", {"setting": "softnes"}, "Did you mean 'softness'"),

@@ -12,7 +12,7 @@ import pandas as pd
 
 from piven_jax.data import catalogue, flights, superconductivity, synthetic, uci
 from piven_jax.data.tables.options import ReadOptions
-from piven_jax.data.tables.table import Table, as_table
+from piven_jax.data.tables.table import Table
 from piven_jax.errors import UserError, unknown
 
 USUAL_SPLITS = 20
@@ -128,8 +128,9 @@ def _random_split(name: str, num_rows: int, number: int) -> SplitRows:
 
 def _of_arrays(name: str, features: np.ndarray | pd.DataFrame, targets: np.ndarray) -> Benchmark:
     split = functools.partial(_random_split, name, len(targets))
-    table = as_table(pd.DataFrame(features, copy=False))
-    return Benchmark(table, targets, np.arange(len(targets)), split)
+    # Not through `as_table`, whose limits are for a user's file: the flights of 2008 pass them.
+    frame = pd.DataFrame(features, copy=False).rename(columns=str).rename_axis("row")
+    return Benchmark(Table(frame), targets, np.arange(len(targets)), split)
 
 
 def _packaged(name: str, *, whole: bool) -> Benchmark:

@@ -84,7 +84,7 @@ def run(
 
 def _values(fields: Mapping[str, Any], setting: str) -> list[float]:
     given = {**fields, **fields["forest"], **fields["loss"], **fields["options"]}
-    if given.get(setting) not in (None, {"alpha": ALPHA}.get(setting)):
+    if given.get(setting) not in (None, {"alpha": ALPHA, "seed": 0}.get(setting)):
         raise UserError(f"{setting} is swept, so it cannot be fixed too. Set --config.values.")
     values = fields["values"]
     if not values or not all(isinstance(value, int | float) for value in values):
@@ -98,13 +98,13 @@ def _with_value(
     fields: dict[str, Any], methods: list[str], setting: str, value: float
 ) -> dict[str, Any]:
     """The config's fields with the swept setting, which every method must have, at one value."""
-    if setting == "alpha":
-        return fields | {"alpha": value}
+    if setting in ("alpha", "seed"):
+        return fields | {setting: int(value) if setting == "seed" and value.is_integer() else value}
     for method in methods:
         defaults = flatten(get_learner(method).defaults())
         known = {name.removeprefix("loss."): name for name in defaults}
         if setting not in known and method == methods[0]:
-            raise unknown(f"setting to sweep for {method},", setting, ["alpha", *known])
+            raise unknown(f"setting to sweep for {method},", setting, ["alpha", "seed", *known])
         if setting not in known:
             raise UserError(
                 f"The baseline {method} has no {setting} to sweep. Name others, or none: "

@@ -124,7 +124,7 @@ def claim(
                 _LOCK,
             }:
                 (workdir / "config.json").unlink()
-                for empty in [path for path in workdir.iterdir() if path.is_dir()]:
+                for empty in [path for path in workdir.glob("[!.]*") if path.is_dir()]:
                     shutil.rmtree(empty)
             raise
 
