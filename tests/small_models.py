@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from piven_jax.learners.auto import recipe
+from piven_jax.learners.auto import learner
 from piven_jax.learners.contract import Spec
 from piven_jax.learners.trees.forests import FORESTS
 from piven_jax.model.estimators import PivenRegressor
@@ -32,9 +32,9 @@ def cheap(method, options=(), **parameters):
 
 def shrink_auto(monkeypatch):
     """Few trees, for the tests that push many rows through `auto`."""
-    usual = recipe.budget_for
-    few = {"num_trees": 20, "rows_a_tree": 2000, "boosting_rounds": 10}
-    monkeypatch.setattr(recipe, "budget_for", lambda *given: usual(*given)._replace(**few))
+    usual = learner.budget_for
+    few = {"num_trees": 4, "num_leaves": 2000, "boosting_rounds": 10, "num_centres": 32}
+    monkeypatch.setattr(learner, "budget_for", lambda *given: usual(*given)._replace(**few))
 
 
 def plan(method, options=(), **fields):

@@ -1,192 +1,167 @@
-"""From the parts' intervals, of shape [parts, n], to one. All of it is fitted out of fold.
+"""From the parts' opinions to one distribution. All weights are fitted on held-out rows.
 
-The point is a weighted mean of the parts' points. Each side of the interval is a weighted sum of
-guesses at it: the parts' own sides, their disagreement, a constant, and a quantile forest grown on
-the blended point's errors.
+The centre is a weighted mean of the parts' means. The quantiles lie a weighted sum of shapes away
+from it: each part's own, that of a forest grown on the centre's errors, and those errors' overall
+distribution, both as it is and stretched by how much the parts disagree.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
 
-from piven_jax import metrics
-from piven_jax.intervals import Interval
-from piven_jax.learners.auto.budget import Budget
-from piven_jax.learners.trees.forests import Forest, fit_forest
+from piven_jax.learners.auto.parts import LEVELS, MASSES, MEDIAN, SCORES, Opinion
 
-_MOST_FITTED_ROWS = 50_000
-# Few rows fall in the tails, so the sides' weights are drawn towards being equal.
-_RIDGE = 400.0
-_SMOOTHING = 0.05
-_ROUNDINGS = (0.0, 0.2, 0.35, 0.5, 0.65, 0.8)
+_MOST_FITTED_ROWS = 20_000
+_FITTED_LEVELS = np.array([2, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 24])
+# What draws the weights towards being equal, in rows' worth of loss.
+_CENTRE_PRIOR, _SHAPE_PRIOR = 3.0, 3.0
+_LEAST_WEIGHT = 0.01
+_TENTH = 5  # The place of the level 0.1.
 
 
-class Blend(NamedTuple):
-    """The fitted blend.
+class Summary(NamedTuple):
+    """The parts' opinions side by side. Each is a mean over the folds' models.
 
     Attributes:
-      alpha: the miss rate that it aims at.
-      point_weights: [parts], summing to 1.
-      side_weights: one for each guess at a side.
-      error_forest: None leaves that guess out.
-      limits: the least and the most that a bound can be.
-      rounding: for whole-number targets, how far a bound may move outwards to reach a whole number
-        before it moves inwards instead; NaN for other targets.
+      centre, disagreement: [n].
+      shapes: [parts with quantiles, levels, n], each about its own mean.
+      offsets: [those parts, n], from the centre to those means.
     """
 
-    alpha: float
-    point_weights: np.ndarray
-    side_weights: np.ndarray
-    error_forest: Forest | None
-    limits: np.ndarray
-    rounding: float
+    centre: np.ndarray
+    disagreement: np.ndarray
+    shapes: np.ndarray
+    offsets: np.ndarray
 
-    def predict(self, features: np.ndarray, by_fold: Sequence[Interval]) -> Interval:
-        """The blended interval of new rows, from what each fold's parts make of them.
+    def evidence(self) -> np.ndarray:
+        """[n, features] that the forest of errors splits on, beside the row itself."""
+        lower, middle, upper = (self.shapes[:, place] for place in (_TENTH, MEDIAN, -1 - _TENTH))
+        return np.vstack([[self.centre] * 2, self.disagreement, middle - lower, upper - middle]).T
 
-        Folds are averaged last. Parts that were averaged first would disagree less than they did
-        out of fold, where the weights were fitted, and the interval would be too narrow.
-        """
-        weights, errors = self.point_weights, None
-        if self.error_forest is not None:
-            opinions = np.mean([_opinions(parts, weights) for parts in by_fold], axis=0)
-            errors = self.error_forest.predict(np.hstack([features, opinions]), self.alpha)
-        point = np.mean([weights @ parts.point for parts in by_fold], axis=0)
-        guesses = np.mean([_side_guesses(parts, weights, errors) for parts in by_fold], axis=0)
-        return self.finish(point, guesses)
-
-    def finish(self, point: np.ndarray, guesses: np.ndarray) -> Interval:
-        """The interval from the point and the guesses, [below and above, guesses, n]."""
-        below, above = np.maximum(self.side_weights @ guesses, 0)
-        lower, upper, point = np.clip([point - below, point + above, point], *self.limits)
-        if not np.isnan(self.rounding):
-            lower = np.minimum(np.ceil(lower - self.rounding), np.round(point))
-            upper = np.maximum(np.floor(upper + self.rounding), np.round(point))
-        return Interval(lower, upper, np.clip(point, lower, upper))
+    def take(self, rows: slice) -> "Summary":
+        """Some of the rows."""
+        return Summary(*(array[..., rows] for array in self))
 
 
-def _opinions(parts: Interval, weights: np.ndarray) -> np.ndarray:
-    """[n, opinions]: what the error forest splits on, beside the row itself."""
-    point = weights @ parts.point
-    spread = parts.point.std(axis=0)
-    return np.column_stack([point, spread, *(point - parts.lower), *(parts.upper - point)])
+def summarise(opinions: Sequence[Opinion], weights: np.ndarray) -> Summary:
+    """Folds are averaged last, or the parts would disagree less than they did when held out.
+
+    Args:
+      opinions: with an axis of folds, which may have a length of 1.
+      weights: float32 [parts], of the centre.
+    """
+    means = np.array(np.broadcast_arrays(*(opinion.mean for opinion in opinions)))
+    centres = (weights[:, None, None] * means).sum(axis=0)
+    says = (weights + 0.02) / (weights + 0.02).sum()
+    disagreement = np.sqrt((says[:, None, None] * (means - centres) ** 2).sum(axis=0)).mean(axis=0)
+    shaped = [place for place, opinion in enumerate(opinions) if opinion.quantiles is not None]
+    quantiles = np.array([q.mean(axis=0) for _, q in opinions if q is not None])
+    centre, own = centres.mean(axis=0), means[shaped].mean(axis=1)
+    return Summary(centre, disagreement, quantiles - own[:, None], own - centre)
 
 
-def _side_guesses(parts: Interval, weights: np.ndarray, errors: Interval | None) -> np.ndarray:
-    point = weights @ parts.point
-    disagreement = np.sqrt((weights + 0.05) @ (parts.point - point) ** 2)
-    either = [disagreement, np.ones_like(point)]
-    below = [*(parts.point - parts.lower), point - parts.lower[0], *either]
-    above = [*(parts.upper - parts.point), parts.upper[0] - point, *either]
-    if errors is not None:
-        below, above = [*below, -errors.lower], [*above, errors.upper]
-    return np.array([below, above])
+@dataclasses.dataclass(frozen=True, eq=False)
+class Blend:
+    """The weights of the shapes.
+
+    Attributes:
+      usual: [levels], the quantiles of the centre's errors.
+      relative: [levels], those of the errors over the disagreement plus `calm`.
+      weights: one for each of `guesses`.
+    """
+
+    usual: np.ndarray
+    relative: np.ndarray
+    calm: float
+    weights: np.ndarray
+
+    def guesses(self, summary: Summary, errors: np.ndarray) -> list[np.ndarray]:
+        """Guesses at the quantiles of the centre's error, which broadcast to [levels, n]."""
+        stretched = np.outer(self.relative, summary.disagreement + self.calm)
+        return [*summary.shapes, errors, self.usual[:, None], stretched, *summary.offsets]
+
+    def quantiles(self, summary: Summary, errors: np.ndarray) -> np.ndarray:
+        """[levels, n], given those of the forest of errors."""
+        terms = zip(self.weights, self.guesses(summary, errors), strict=True)
+        return sum((weight * guess for weight, guess in terms), summary.centre)
 
 
-def point_weights(points: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The convex combination of [parts, n] with the least Huber loss, by reweighting."""
-    errors, count = points - targets, len(points)
-    weights, say = np.full(count, 1 / count), np.ones(len(targets))
-    for _ in range(5):
-        products = (errors * say) @ errors.T
-        least = products.diagonal().min()
-        if least <= 1e-12 * products.max():
-            return np.eye(count)[products.diagonal().argmin()]
-        root = np.linalg.cholesky(products / least + 1e-3 * np.eye(count)).T
-        # Scaled to sum to 1, this solution is the least on the simplex.
-        weights = optimize.nnls(np.vstack([root, np.ones(count)]), np.eye(count + 1)[-1])[0]
-        weights /= weights.sum()
-        distances = np.abs(weights @ errors)
-        say = 1 / np.maximum(1, distances / (2 * distances.mean() + 1e-300))
-    return weights
+def centre_weights(means: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The convex combination of [parts, n] with the least pseudo-Huber loss."""
+    from scipy import optimize
 
-
-def side_weights(guesses: np.ndarray, errors: np.ndarray, alpha: float) -> np.ndarray:
-    """The non-negative weights of [2, guesses, n] with the least smoothed interval score."""
-    unit, sizes = np.abs(errors).mean(), np.abs(guesses).mean(axis=(0, 2))
-    weights, used = np.zeros(len(sizes)), sizes > 0
-    if unit == 0:
-        return weights
-    scaled, needed = guesses[:, used] / sizes[used, None], np.stack([-errors, errors]) / unit
-
-    def objective(trial: np.ndarray) -> tuple[float, np.ndarray]:
-        sides, uneven = trial @ scaled, trial - trial.mean()
-        misses = (needed - sides) / _SMOOTHING
-        score = sides.sum() + 2 / alpha * _SMOOTHING * np.logaddexp(0, misses).sum()
-        slope = np.einsum("sgn,sn->g", scaled, 1 - 2 / alpha * special.expit(misses))
-        value, gradient = score + _RIDGE * uneven @ uneven, slope + 2 * _RIDGE * uneven
-        return value / len(errors), gradient / len(errors)
-
-    start = np.full(used.sum(), 3 / used.sum())
-    found = optimize.minimize(
-        objective, start, jac=True, bounds=optimize.Bounds(0), method="L-BFGS-B"
+    errors, say = (
+        (means - targets.astype(float))[:, :_MOST_FITTED_ROWS],
+        weights[:_MOST_FITTED_ROWS],
     )
-    weights[used] = found.x * unit / sizes[used]
-    return weights
+    errors /= (np.abs(errors) @ say).min() / say.sum() + 1e-12
+    count, say = len(means), say / say.mean()
 
+    def loss(trial: np.ndarray) -> tuple[float, np.ndarray]:
+        error, uneven = trial @ errors, trial - 1 / count
+        size = np.hypot(error, 1.0)
+        value, slope = say @ size, errors @ (say * error / size)
+        value, slope = value + _CENTRE_PRIOR * uneven @ uneven, slope + 2 * _CENTRE_PRIOR * uneven
+        return value / len(say), slope / len(say)
 
-def _choose_rounding(
-    blend: Blend, point: np.ndarray, guesses: np.ndarray, targets: np.ndarray
-) -> Blend:
-    """The best score among the choices that cover enough, as calibration would undo the others."""
-
-    def rank(choice: Blend) -> tuple[float, float]:
-        interval = choice.finish(point, guesses)
-        shortfall = (1 - blend.alpha) * (1 + 1 / len(targets)) - metrics.picp(interval, targets)
-        return max(shortfall, 0), metrics.interval_score(interval, targets, alpha=blend.alpha)
-
-    return min((blend._replace(rounding=rounding) for rounding in _ROUNDINGS), key=rank)
+    found = optimize.minimize(
+        loss,
+        np.eye(count)[(np.abs(errors) @ say).argmin()],
+        jac=True,
+        method="SLSQP",
+        bounds=optimize.Bounds(0, 1),
+        constraints=optimize.LinearConstraint(np.ones(count), 1, 1),
+        tol=1e-9,
+    ).x
+    found[found < min(_LEAST_WEIGHT, found.max())] = 0
+    return (found / found.sum()).astype(np.float32)
 
 
 def fit_blend(
-    features: np.ndarray,
-    parts: Interval,
-    targets: np.ndarray,
-    folds: np.ndarray | None,
-    *,
-    alpha: float,
-    limits: np.ndarray,
-    whole: bool,
-    budget: Budget,
-    seed: int,
-    with_error_forest: bool = True,
-) -> tuple[Blend, Interval]:
-    """The blend, and its intervals for the training rows.
+    summary: Summary, by_forest: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> Blend:
+    """The non-negative weights with the least smoothed pinball loss.
 
     Args:
-      features: [n, d].
-      parts: [parts, n], out of fold. The first part's bounds are also tried as they stand.
-      targets: [n].
-      folds: [n], or None if the rows are independent.
-      alpha: the miss rate.
-      limits: see `Blend`.
-      whole: whether every target is a whole number.
-      budget: the sizes.
-      seed: of the forest.
-      with_error_forest: false shows what the forest earns.
+      summary: of held-out opinions.
+      by_forest: [levels, n], held out, from the forest of errors.
+      targets, weights: [n].
     """
-    weights = point_weights(parts.point, targets)
-    point, forest, errors = weights @ parts.point, None, None
-    if with_error_forest:
-        evidence = np.hstack([features, _opinions(parts, weights)])
-        forest = fit_forest(
-            evidence,
-            targets - point,
-            extra_trees=True,
-            num_trees=max(100, budget.num_trees * 2 // 3),
-            max_features=min(0.6, 60 / evidence.shape[1]),
-            min_samples_leaf=int(np.clip(len(targets) ** 0.5 / 4, 5, 12)),
-            max_samples=budget.rows_a_tree,
-            max_leaf_targets=16,
-            folds=folds,
-            seed=(seed + 1) % 2**31,
-        )
-        errors = forest.out_of_bag(evidence, alpha)
-    guesses = _side_guesses(parts, weights, errors)
-    some = slice(None, None, -(-len(targets) // _MOST_FITTED_ROWS))
-    sides = side_weights(guesses[..., some], (targets - point)[some], alpha)
-    blend = Blend(alpha, weights, sides, forest, limits, np.nan)
-    blend = _choose_rounding(blend, point, guesses, targets) if whole else blend
-    return blend, blend.finish(point, guesses)
+    from scipy import optimize
+
+    errors, calm = targets - summary.centre, 0.3 * float(summary.disagreement.mean()) + 1e-12
+    usual, relative = (
+        np.quantile(own, LEVELS, weights=weights, method="inverted_cdf")
+        for own in (errors, errors / (summary.disagreement + calm))
+    )
+    some = slice(_MOST_FITTED_ROWS)
+    summary, errors, say = summary.take(some), errors[some], weights[some] / weights[some].mean()
+    unit, parts = np.mean(say * np.abs(errors)) + 1e-12, len(summary.shapes)
+    guesses = Blend(usual, relative, calm, np.empty(0)).guesses(summary, by_forest[:, some])
+    # A network that has learnt its rows by heart is too narrow, but may still know the shape.
+    sizes = np.ones(len(guesses))
+    sizes[:parts] = unit / ((MASSES @ np.abs(summary.shapes) * say).mean(axis=1) + 0.05 * unit)
+    table = np.array([own[_FITTED_LEVELS].ravel() for own in np.broadcast_arrays(*guesses)])
+    table = (table * (sizes / unit)[:, None]).astype(np.float32)
+    prior = np.array([1.0] * (parts + 1) + [0.4] * 2 + [0.0] * parts)
+    prior /= prior.sum()
+    by_level = np.exp(SCORES[_FITTED_LEVELS] ** 2 / 4)
+    counts = np.outer(by_level / by_level.sum(), say).ravel().astype(np.float32)
+    tilts = np.repeat(LEVELS[_FITTED_LEVELS] - 0.5, len(errors)).astype(np.float32)
+    wanted = np.tile(errors / unit, len(_FITTED_LEVELS)).astype(np.float32)
+
+    def loss(trial: np.ndarray) -> tuple[float, np.ndarray]:
+        misses, moved = wanted - trial.astype(np.float32) @ table, trial - prior
+        smooth = np.sqrt(misses * misses + 0.003)
+        value = np.sum(counts * (tilts * misses + smooth / 2), dtype=float)
+        slope = -table @ (counts * (tilts + misses / smooth / 2))
+        value, slope = value + _SHAPE_PRIOR * moved @ moved, slope + 2 * _SHAPE_PRIOR * moved
+        return value / len(errors), slope / len(errors)
+
+    bounds, options = optimize.Bounds(0), {"ftol": 1e-7}
+    found = optimize.minimize(
+        loss, prior, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
+    return Blend(usual, relative, calm, (found.x * sizes).astype(np.float32))

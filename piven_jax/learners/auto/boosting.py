@@ -1,128 +1,137 @@
-"""Boosted trees for the point, one model for each fold, kept as flat arrays."""
+"""Boosted trees for the mean. LightGBM grows them, and they are kept as arrays."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+import dataclasses
+import re
+from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from piven_jax.learners.auto.budget import Budget
-from piven_jax.learners.trees.arrays import Trees, concatenate, from_sklearn, leaves
-from piven_jax.neural.sharding import available_cores
+from piven_jax.learners.auto.parts import Opinion, Study, in_threads
+from piven_jax.learners.trees.arrays import Trees, concatenate, rounded_down
+from piven_jax.learners.trees.level_order import LevelOrder, level_order
 
-_ROWS_A_CHUNK = 4096
 _MOST_STOPPING_ROWS = 20_000
+_ROUNDS_A_TURN = 20
+_ROWS_FOR_A_GUESS = 10_000
+# A thread for each fold beats OpenMP within one, and gives the same bytes on any number of cores.
+_COMMON = {
+    "verbose": -1,
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "use_missing": False,
+    "min_data_in_bin": 1,
+    "min_data_in_leaf": 5,
+}
 
 
-class Boosters(NamedTuple):
-    """The trees of every fold's model, and the index at which each model's begin."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Boosters:
+    """Every fold's trees, of which fold k's start at `starts[k]`, and their leaves' values."""
 
-    trees: Trees
-    first_trees: np.ndarray
+    trees: LevelOrder
+    values: np.ndarray
+    starts: np.ndarray
 
-    def predict(self, features: np.ndarray) -> np.ndarray:
-        """Each model's sum over its trees, [folds, n]."""
-
-        def add_up(chunk: np.ndarray) -> np.ndarray:
-            return np.add.reduceat(self.trees.value[leaves(self.trees, chunk).T], self.first_trees)
-
-        chunks = np.split(features, range(_ROWS_A_CHUNK, len(features), _ROWS_A_CHUNK))
-        with ThreadPoolExecutor(available_cores()) as pool:
-            return np.hstack(list(pool.map(add_up, chunks)))
-
-
-class Boosted(NamedTuple):
-    """What `fit_boosting` finds.
-
-    Attributes:
-      boosters: the folds' models.
-      out_of_fold: [n].
-      importance: [folds, features], the loss that each feature saved in each fold's model.
-    """
-
-    boosters: Boosters
-    out_of_fold: np.ndarray
-    importance: np.ndarray
+    def predict(self, features: np.ndarray, folds: slice) -> Opinion:
+        """The sum over each fold's trees."""
+        firsts, lasts = self.starts[:-1][folds], self.starts[1:][folds]
+        values = self.values.take(self.trees.leaves(features, np.arange(firsts[0], lasts[-1])))
+        each = np.split(values, firsts[1:] - firsts[0])
+        return Opinion(np.array([own.sum(axis=0, dtype=float) for own in each], np.float32))
 
 
-def join_boosters(models: Sequence[Trees]) -> Boosters:
+def from_lightgbm(model: str, num_features: int) -> Trees:
+    """The trees in the text of `Booster.model_to_string`, whose splits must all be numeric."""
+
+    def field(name: str) -> np.ndarray:
+        return np.array(" ".join(re.findall(rf"\n{name}=(.*)", model)).split(), float)
+
+    leaves = field("num_leaves").astype(np.int32)
+    first_leaf, splits = np.cumsum(leaves) - leaves, leaves - 1
+    first_split = np.cumsum(splits) - splits
+    links = np.column_stack([field("left_child"), field("right_child")]).astype(int)
+    tree = np.repeat(np.arange(len(leaves)), splits)[:, None]
+    return Trees(
+        num_features,
+        roots=np.where(splits > 0, first_split, ~first_leaf),
+        feature=field("split_feature").astype(np.int32),
+        threshold=rounded_down(field("threshold")),
+        gap_goes_right=np.zeros(len(links), bool),
+        children=np.where(links < 0, links - first_leaf[tree], links + first_split[tree]),
+        value=field("leaf_value"),
+    )
+
+
+def join_boosters(models: list[Trees]) -> Boosters:
     """Several models as one set of arrays."""
-    counts = [len(model.roots) for model in models]
-    return Boosters(concatenate(models), np.cumsum([0, *counts[:-1]]))
+    joined = concatenate(models)
+    trees, leaves = level_order(joined)
+    starts = np.cumsum([0, *(len(model.roots) for model in models)])
+    return Boosters(trees, joined.value[leaves].astype(np.float32), starts)
 
 
-def _as_estimator(nodes: np.ndarray, num_features: int, added: float) -> Any:
-    """One of the booster's trees, in the shape of scikit-learn's ordinary ones."""
-    tree = SimpleNamespace(
-        n_features=num_features,
-        children_left=np.where(nodes["is_leaf"], -1, nodes["left"].astype(np.int64)),
-        children_right=nodes["right"].astype(np.int64),
-        feature=nodes["feature_idx"],
-        threshold=nodes["num_threshold"],
-        missing_go_to_left=nodes["missing_go_to_left"],
-        value=(nodes["value"] + added)[:, None, None],
-    )
-    return SimpleNamespace(tree_=tree)
+def fit_boosters(study: Study) -> tuple[Boosters, np.ndarray]:
+    """The models, and the loss that each feature saved in each, as [folds, features].
 
-
-def copy_booster(model: Any) -> tuple[Trees, np.ndarray]:
-    """A `HistGradientBoostingRegressor` as `Trees`, and each feature's gain."""
-    # scikit-learn has no public way to these trees; a test holds the copy to its predictions.
-    rounds = [predictor.nodes for [predictor] in model._predictors]
-    added = np.zeros(len(rounds))
-    added[0] = model._baseline_prediction.item()
-    width = model.n_features_in_
-    trees = from_sklearn(
-        [_as_estimator(nodes, width, more) for nodes, more in zip(rounds, added, strict=True)]
-    )
-    splits = np.concatenate([nodes[nodes["is_leaf"] == 0] for nodes in rounds])
-    return trees, np.bincount(splits["feature_idx"], splits["gain"], minlength=width)
-
-
-def fit_boosting(
-    features: np.ndarray,
-    targets: np.ndarray,
-    folds: np.ndarray,
-    budget: Budget,
-    seed: int,
-    advance: Callable[[float], object],
-) -> Boosted:
-    """Each fold's model trains on the other folds, and stops when its own stops improving.
-
-    `features` are float32, so that the copied trees part them exactly as the originals do.
+    All folds stop at the round that is best for them together. A round of its own would fit each
+    to its held-out rows, which then overrate it on a small table.
     """
-    from sklearn.ensemble import HistGradientBoostingRegressor
+    import lightgbm
 
-    count = int(folds.max()) + 1
-    out_of_fold = np.empty(len(targets))
+    budget, rows = study.budget, len(study.targets)
+    settings = _COMMON | {
+        "learning_rate": budget.boosting_rate * max(1, rows / 2400) ** 0.2,
+        "num_leaves": int(np.clip(rows**0.5 / 3, 6, 63)),
+        "max_depth": 6 if rows < 30_000 else 9,
+        "feature_fraction_bynode": 0.4,
+        "bagging_fraction": 0.8,
+        "bagging_freq": 1,
+        "lambda_l2": 2.0,
+        "max_bin": 127 if rows < 4000 else 255,
+    }
 
-    def fit_fold(fold: int) -> tuple[Trees, np.ndarray]:
-        held = np.flatnonzero(folds == fold)
-        watched = held[:: -(-len(held) // _MOST_STOPPING_ROWS)]
-        model = HistGradientBoostingRegressor(
-            learning_rate=budget.boosting_rate,
-            max_iter=budget.boosting_rounds,
-            max_leaf_nodes=int(np.clip(len(targets) ** 0.5 / 3, 6, 63)),
-            min_samples_leaf=5 if len(targets) < 5000 else 10,
-            max_features=0.5,
-            l2_regularization=1.0,
-            early_stopping=True,
-            n_iter_no_change=round(3 / budget.boosting_rate),
-            random_state=seed + fold,
-        )
-        # A thread for each fold beats OpenMP within one, which also stalls on a busy machine.
-        with threadpool_limits(1, "openmp"):
-            rest = folds != fold
-            model.fit(
-                features[rest], targets[rest], X_val=features[watched], y_val=targets[watched]
+    def start(fold: int) -> Any:
+        def dataset(some: np.ndarray, **more: Any) -> Any:
+            features, weights = study.features(fold, some), study.weights[some]
+            return lightgbm.Dataset(features, study.targets[some], weight=weights, **more)
+
+        own = settings | {"seed": (study.seed + fold) % 2**31}
+        training = dataset(study.training_rows(fold), params=own)
+        watched = np.flatnonzero(study.folds == fold)[:_MOST_STOPPING_ROWS]
+        booster = lightgbm.Booster(own, training)
+        return booster.add_valid(dataset(watched, params=own, reference=training), "held out")
+
+    def turn(booster: Any) -> list[float]:
+        losses = []
+        booster.reset_parameter({"verbose": -1})  # Each thread has a log level of its own.
+        for _ in range(min(_ROUNDS_A_TURN, budget.boosting_rounds)):
+            booster.update()
+            losses.append(booster.eval_valid()[0][2])
+        return losses
+
+    boosters, losses, best = in_threads(start, range(study.num_folds)), np.empty(0), 0
+    while len(losses) < min(budget.boosting_rounds, best + 2 / budget.boosting_rate):
+        losses = np.append(losses, np.mean(in_threads(turn, boosters), axis=0))
+        best = int(losses.argmin()) + 1
+    width = boosters[0].num_feature()
+    models = [from_lightgbm(booster.model_to_string(best), width) for booster in boosters]
+    gains = [booster.feature_importance("gain", best) for booster in boosters]
+    return join_boosters(models), np.array(gains)
+
+
+def rough_guesses(features: np.ndarray, targets: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Held-out guesses at the first targets, which do not depend on the target's scale."""
+    import lightgbm
+
+    features, targets, folds = (array[:_ROWS_FOR_A_GUESS] for array in (features, targets, folds))
+    ordered, guesses = np.sort(targets), np.full(len(targets), 0.5)
+    ranks = sum(np.searchsorted(ordered, targets, side) for side in ("left", "right")) / 2
+    settings = _COMMON | {"learning_rate": 0.15, "num_leaves": 12, "max_bin": 63}
+    for held in (folds % 2 == 0, folds % 2 == 1):
+        if held.any() and not held.all():
+            rows = lightgbm.Dataset(features[~held], ranks[~held] / len(ranks))
+            guesses[held] = lightgbm.train(settings, rows, 40).predict(
+                features[held], num_threads=1
             )
-            out_of_fold[held] = model.predict(features[held])
-        advance(1 / count)
-        return copy_booster(model)
-
-    # Small trees are grown mostly in Python, where threads only contend.
-    with ThreadPoolExecutor(available_cores() if features.size > 100_000 else 1) as pool:
-        trees, importance = zip(*pool.map(fit_fold, range(count)), strict=True)
-    return Boosted(join_boosters(trees), out_of_fold, np.stack(importance))
+    return np.quantile(ordered, guesses.clip(0, 1))

@@ -1,111 +1,143 @@
-"""A fitted `auto` model: how it predicts, and the arrays that it is stored as."""
+"""A fitted `auto`: how it predicts, with NumPy alone, and the arrays that it is stored as."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from operator import itemgetter
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 
-from piven_jax.data.tables.dense import Dense
-from piven_jax.errors import UserError
-from piven_jax.intervals import Interval
-from piven_jax.learners.auto.blending import Blend
+from piven_jax.forecasts import Forecast
+from piven_jax.learners.auto.blending import Blend, summarise
 from piven_jax.learners.auto.boosting import Boosters
-from piven_jax.learners.auto.networks import CANDIDATES, ScaledColumns, WaveEnsembles
+from piven_jax.learners.auto.columns import Columns
+from piven_jax.learners.auto.effects import Effects
+from piven_jax.learners.auto.forests import SampleForests
+from piven_jax.learners.auto.kernels import Kernels
+from piven_jax.learners.auto.networks import QuantileNetworks
+from piven_jax.learners.auto.parts import (
+    EVERY_FOLD,
+    LEVELS,
+    MEDIAN,
+    SCORES,
+    Opinion,
+    Part,
+    arrays_of,
+    in_threads,
+    one_blas_thread,
+    restored,
+)
 from piven_jax.learners.auto.targets import TargetScale
-from piven_jax.learners.trees.arrays import Trees
-from piven_jax.learners.trees.bagging import for_trees
-from piven_jax.learners.trees.forests import Forest
+from piven_jax.learners.auto.unknowns import Unknowns
+from piven_jax.learners.contract import Arrays, Predictor, prefixed, under
+from piven_jax.rows import Inputs
 
-FORMAT_VERSION = 1
-PART_NAMES = ("forest", "boosted trees", *CANDIDATES)
-
-
-def stack_parts(forest: Interval, boosted: np.ndarray, networks: Interval) -> Interval:
-    """[parts, n] in the order of `PART_NAMES`. The boosted trees give a point and no width."""
-    pairs = zip(forest, networks, strict=True)
-    return Interval(
-        *(np.vstack([by_forest, boosted, by_networks]) for by_forest, by_networks in pairs)
-    )
-
-
-def with_parts(parts: Interval, more: Sequence[Interval]) -> Interval:
-    """[parts, n] with further parts, each [n], at its end."""
-    return Interval(*(np.vstack(arrays) for arrays in zip(parts, *more, strict=True)))
+FORMAT_VERSION = 2
+ADDITIVE = "additive model"
+_KINDS: dict[str, type[Part]] = {
+    "boosters": Boosters,
+    "forests": SampleForests,
+    "kernels": Kernels,
+    "networks": QuantileNetworks,
+}
+_CHUNK_ROWS = 1024
+_FEW_ROWS = 16  # BLAS starts no threads for these.
 
 
-class Parts(NamedTuple):
-    """The models that are blended, and the target's scale on which the last two learnt."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Frame:
+    """All of a fitted `auto` but its parts.
 
-    forest: Forest
-    target_scale: TargetScale
-    boosters: Boosters
-    networks: WaveEnsembles
+    Attributes:
+      names, weights: the parts, and their shares of the centre.
+      errors: the forest that was grown on the centre's errors.
+    """
 
-    def predict(self, features: np.ndarray, alpha: float) -> list[Interval]:
-        """[parts, n] for each fold, in the target's units. The folds share one forest."""
-        boosted = self.target_scale.invert(
-            self.boosters.predict(for_trees(self.forest.scaler, features))
-        )
-        networks = self.networks.predict(features).map(self.target_scale.invert)
-        by_forest = self.forest.predict(features, alpha)
-        return [
-            stack_parts(by_forest, by_trees, networks.map(itemgetter(np.s_[:, fold])))
-            for fold, by_trees in enumerate(boosted)
-        ]
+    columns: Columns
+    effects: Effects
+    scale: TargetScale
+    names: np.ndarray
+    weights: np.ndarray
+    errors: SampleForests
+    blend: Blend
+    unknowns: Unknowns
+
+
+def opinion_of(forecast: Forecast, scale: TargetScale) -> Opinion:
+    """Any learner's forecast, as one fold's opinion."""
+    quantiles = scale.apply(forecast.rising(0.0).curves.at(SCORES[None])).T
+    return Opinion.of_quantiles(quantiles[None].astype(np.float32))
+
+
+def forecast_of(quantiles: np.ndarray, scale: TargetScale) -> Forecast:
+    """In the target's units, from [levels, n]. The point is the median."""
+    values = np.sort(scale.invert(quantiles.T), axis=1)
+    return Forecast.from_quantiles(LEVELS, values, values[:, MEDIAN])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class AutoModel:
-    """What `fit_auto` returns."""
+    """The frame, the recipe's own parts, and the user's learners, each under its name."""
 
-    dense: Dense
-    parts: Parts
-    blend: Blend
+    frame: Frame
+    parts: Mapping[str, Part]
+    learners: Mapping[str, Predictor]
 
-    def predict(self, features: np.ndarray, more: Sequence[Interval] = ()) -> Interval:
-        """Ordered, uncalibrated intervals. `more` are those of any further parts of the blend."""
-        dense = self.dense.apply(features)
-        by_fold = self.parts.predict(dense, self.blend.alpha)
-        return self.blend.predict(dense, [with_parts(parts, more) for parts in by_fold])
+    def predict(self, inputs: Inputs) -> Forecast:
+        """The uncalibrated forecast."""
+        quantiles = self.frame.unknowns.widen(inputs, self.quantiles(inputs))
+        return forecast_of(quantiles, self.frame.scale)
+
+    def quantiles(self, inputs: Inputs) -> np.ndarray:
+        """[levels, n] on the parts' scale, before any allowance for what is unknown."""
+        theirs = {
+            name: opinion_of(learner.predict(inputs), self.frame.scale)
+            for name, learner in self.learners.items()
+        }
+
+        def chunk(first: int) -> np.ndarray:
+            rows = np.arange(first, min(first + _CHUNK_ROWS, len(inputs)))
+            given = {name: own.take(rows) for name, own in theirs.items()}
+            return self._quantiles(inputs.take(rows), given)
+
+        firsts = range(0, len(inputs), _CHUNK_ROWS)
+        if len(inputs) <= _FEW_ROWS:
+            return np.hstack([np.empty((len(LEVELS), 0)), *map(chunk, firsts)])
+        with one_blas_thread():
+            return np.hstack(in_threads(chunk, firsts) if len(firsts) > 1 else [chunk(0)])
+
+    def _quantiles(self, inputs: Inputs, given: dict[str, Opinion]) -> np.ndarray:
+        frame = self.frame
+        common = frame.columns.apply(inputs.features)
+        trend, learned = frame.effects.apply(inputs, common)
+        features = np.hstack([common, learned, trend[:, None]])
+        opinions = given | {ADDITIVE: Opinion(trend[None])}
+        opinions |= {name: part.predict(features, EVERY_FOLD) for name, part in self.parts.items()}
+        summary = summarise([opinions[name] for name in frame.names], frame.weights)
+        errors = frame.errors.predict(np.hstack([features, summary.evidence()]), EVERY_FOLD)
+        assert errors.quantiles is not None
+        return frame.blend.quantiles(summary, errors.quantiles.mean(axis=0))
+
+    def describe(self) -> str:
+        """Each part's share of the centre."""
+        shares = sorted(zip(self.frame.weights, self.frame.names, strict=True), reverse=True)
+        return ", ".join(f"{share:.0%} {name}" for share, name in shares if share)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """Plain arrays for `numpy.savez`."""
-        blend, boosters = self.blend._asdict(), self.parts.boosters
-        error_forest = blend.pop("error_forest")
-        sections = {
-            "auto": {"format_version": FORMAT_VERSION},
-            "dense": self.dense.to_arrays(),
-            "forest": self.parts.forest.to_arrays(),
-            "target_scale": self.parts.target_scale._asdict(),
-            "boosted": {**boosters.trees.to_arrays(), "first_trees": boosters.first_trees},
-            "inputs": self.parts.networks.inputs._asdict(),
-            "networks": self.parts.networks.params,
-            "blend": blend,
-            "error_forest": error_forest.to_arrays(),
-        }
-        return {
-            f"{section}.{name}": np.asarray(array)
-            for section, arrays in sections.items()
-            for name, array in arrays.items()
-        }
+        """Arrays that need no pickle."""
+        kinds = {kind: name for name, kind in _KINDS.items()}
+        arrays = {"auto.format_version": np.asarray(FORMAT_VERSION), **arrays_of(self.frame)}
+        for name, part in self.parts.items():
+            arrays |= prefixed(
+                f"part.{name}", arrays_of(part) | {"kind": np.asarray(kinds[type(part)])}
+            )
+        for name, learner in self.learners.items():
+            arrays |= prefixed(f"part.{name}", learner.to_arrays())
+        return arrays
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "AutoModel":
-        """The inverse of `to_arrays`."""
-
-        def section(name: str) -> dict:
-            keys = (key for key in arrays if key.startswith(f"{name}."))
-            return {key.removeprefix(f"{name}."): arrays[key][()] for key in keys}
-
-        if int(arrays["auto.format_version"]) > FORMAT_VERSION:
-            raise UserError("This model was saved by a later release. Upgrade piven-jax.")
-        parts = Parts(
-            Forest.from_arrays(section("forest")),
-            TargetScale(**section("target_scale")),
-            Boosters(Trees.from_arrays(section("boosted")), arrays["boosted.first_trees"]),
-            WaveEnsembles(ScaledColumns(**section("inputs")), section("networks")),
-        )
-        blend = Blend(**section("blend"), error_forest=Forest.from_arrays(section("error_forest")))
-        return cls(Dense.from_arrays(section("dense")), parts, blend)
+    def from_arrays(cls, arrays: Arrays, learners: Mapping[str, Predictor]) -> "AutoModel":
+        """The inverse of `to_arrays`, given the user's learners, which load themselves."""
+        frame = restored(Frame, arrays)
+        own = [str(name) for name in frame.names if name not in (ADDITIVE, *learners)]
+        stored = {name: under(f"part.{name}", arrays) for name in own}
+        parts = {name: restored(_KINDS[str(part["kind"])], part) for name, part in stored.items()}
+        return cls(frame, parts, learners)

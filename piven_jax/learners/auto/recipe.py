@@ -1,151 +1,146 @@
-"""The `auto` recipe: a forest, boosted trees and networks, blended by their out-of-fold errors.
+"""The `auto` recipe: which parts there are, what each hands to the next, and the blend.
 
 Every setting follows from the training rows.
 """
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from piven_jax.data.tables.dense import Dense, fit_dense
-from piven_jax.errors import UserError, check_alpha, check_at_least, check_seed
-from piven_jax.intervals import Interval
-from piven_jax.learners.auto.blending import Blend, fit_blend
-from piven_jax.learners.auto.boosting import fit_boosting
-from piven_jax.learners.auto.budget import budget_for, num_folds
-from piven_jax.learners.auto.model import AutoModel, Parts, stack_parts
-from piven_jax.learners.auto.networks import fit_networks
-from piven_jax.learners.auto.targets import fit_target_scale, natural_limits, tame
-from piven_jax.learners.trees.bagging import for_trees
-from piven_jax.learners.trees.forests import fit_forest
-from piven_jax.progress import progress_bar
+from piven_jax.errors import UserError
+from piven_jax.learners.auto.blending import centre_weights, fit_blend, summarise
+from piven_jax.learners.auto.boosting import fit_boosters, rough_guesses
+from piven_jax.learners.auto.budget import Budget
+from piven_jax.learners.auto.columns import Columns, fit_columns
+from piven_jax.learners.auto.cross_fitting import fit_effects
+from piven_jax.learners.auto.effects import Effects
+from piven_jax.learners.auto.forests import Foliage, fit_forests
+from piven_jax.learners.auto.kernels import fit_kernels
+from piven_jax.learners.auto.model import ADDITIVE, AutoModel, Frame, forecast_of, opinion_of
+from piven_jax.learners.auto.network_training import fit_networks
+from piven_jax.learners.auto.parts import Opinion, Part, Study, one_blas_thread
+from piven_jax.learners.auto.targets import TargetScale, fit_target_scale, tame
+from piven_jax.learners.auto.unknowns import Unknowns, measure_unknowns
+from piven_jax.learners.contract import Fitted
+from piven_jax.rows import Rows
 
-__all__ = ["AutoModel", "fit_auto", "fit_parts", "num_folds"]
-
-FEWEST_ROWS = 4
+FORESTS = {
+    "fine forest": Foliage(leaf_rows=1, kept=2, features=0.4, trees=1.0),
+    "coarse forest": Foliage(leaf_rows=6, kept=8, features=0.6, trees=0.6),
+}
 _LARGEST_VALUE = 1e100
 
-
-class FittedParts(NamedTuple):
-    """The first stage: the parts, their [parts, n] out-of-fold intervals, and how to blend them."""
-
-    dense: Dense
-    parts: Parts
-    out_of_fold: Interval
-    fit_blend: Callable[..., tuple[Blend, Interval]]
+Advance = Callable[[float], object]
 
 
-def fit_parts(
-    features: np.ndarray,
-    targets: np.ndarray,
-    *,
-    categorical: np.ndarray | None = None,
-    folds: np.ndarray | None = None,
-    alpha: float = 0.05,
-    quality: str = "default",
-    num_members: int | None = None,
-    epochs: int | None = None,
-    seed: int = 0,
-    advance: Callable[[float], object] = lambda share: None,
-) -> FittedParts:
-    """`fit_auto` up to the blend. `advance` is told each further share of all its work."""
-    check_alpha(alpha)
-    check_seed(seed)
-    rows = len(targets)
-    check_at_least("The number of training rows", rows, FEWEST_ROWS)
-    budget = budget_for(rows, quality)
-    budget = budget if num_members is None else budget._replace(num_members=num_members)
-    check_at_least("num_members", budget.num_members)
-    check_at_least("epochs", 1 if epochs is None else epochs)
-    if not (np.abs(targets) < _LARGEST_VALUE).all() or (np.abs(features) > _LARGEST_VALUE).any():
-        raise UserError(f"Values must be finite and below {_LARGEST_VALUE:g}. Drop or repair them.")
-    if folds is None:
-        member_folds = np.random.default_rng(seed).permutation(rows) % num_folds(rows, quality)
-    else:
-        member_folds = folds = np.unique(folds, return_inverse=True)[1]
-        check_at_least("The number of folds", folds.max() + 1, 2)
+class Opinions(NamedTuple):
+    """The first stage: the fitted parts, and what each says of the rows that it held out."""
 
-    categorical = np.zeros(features.shape[1], bool) if categorical is None else categorical
-    dense = fit_dense(features, categorical)
-    features, tamed = dense.apply(features), tame(targets, alpha)
-    forest = fit_forest(
-        features,
-        tamed,
-        extra_trees=True,
-        num_trees=budget.num_trees,
-        min_samples_leaf=1,
-        # A split's cost grows with the columns that it tries, and a hundred are plenty.
-        max_features=min(0.8, 100 / features.shape[1]),
-        max_samples=budget.rows_a_tree,
-        max_leaf_targets=16,
-        folds=folds,
-        seed=seed,
+    columns: Columns
+    effects: Effects
+    scale: TargetScale
+    study: Study
+    parts: dict[str, Part]
+    held_out: dict[str, Opinion]
+    diverged: tuple[int, ...]
+
+
+def fit_parts(rows: Rows, budget: Budget, seed: int, advance: Advance) -> Opinions:
+    """`rows` must be in random order. `advance` is told each further share of the work."""
+    inputs, folds, every = rows.inputs, rows.folds, np.arange(len(rows))
+    weights = np.ones(len(rows)) if rows.weights is None else rows.weights.clip(min=1e-12)
+    weights = weights.astype(np.float32)
+    columns = fit_columns(inputs.features, inputs.categorical)
+    common, tamed = columns.apply_to_many(inputs.features), tame(rows.targets)
+    scale = fit_target_scale(tamed, rough_guesses(common, tamed, folds))
+    targets = scale.apply(tamed).astype(np.float32)
+    inner = (every if rows.independent else folds) % budget.inner_folds
+    effects, trends, learned = fit_effects(inputs, common, targets, weights, folds, inner, seed)
+    study = Study(common, learned, targets, weights, folds, budget, seed)
+    advance(0.1)
+
+    parts: dict[str, Part] = {}
+    held_out = {ADDITIVE: Opinion(trends[folds, every][None])}
+
+    def add(name: str, part: Part, share: float) -> None:
+        parts[name], held_out[name] = part, study.held_out(part)
+        advance(share)
+
+    boosters, importance = fit_boosters(study)
+    add("boosted trees", boosters, 0.1)
+    add("Gaussian process", fit_kernels(study, importance), 0.1)
+    errors = [
+        np.average((own.mean[0] - targets) ** 2, weights=weights) for own in held_out.values()
+    ]
+    networks, diverged = fit_networks(
+        study, importance, min(errors) ** 0.5, lambda n: advance(0.4 * n)
     )
-    by_forest = forest.out_of_bag(features, alpha)
-    advance(0.25)
-    scale = fit_target_scale(tamed, by_forest.point)
-    scaled = scale.apply(tamed)
-    # The forest's scaling lets float32 tell large, close values apart, such as times in seconds.
-    boosted = fit_boosting(
-        for_trees(forest.scaler, features),
-        scaled,
-        member_folds,
-        budget,
-        seed,
-        lambda share: advance(0.25 * share),
+    for name, own in networks.items():
+        add(name, own, 0)
+    # A forest cannot add effects up, so it is also given their sum.
+    study = study.with_trends(trends)
+    for name, foliage in FORESTS.items():
+        add(name, fit_forests(study, foliage), 0.1)
+    return Opinions(columns, effects, scale, study, parts, held_out, diverged)
+
+
+def blend_parts(first: Opinions) -> tuple[Frame, np.ndarray]:
+    """The frame, and the blend's [levels, n] held-out quantiles."""
+    study, names = first.study, list(first.held_out)
+    means = np.concatenate([own.mean for own in first.held_out.values()])
+    # Halfway between what is efficient on this scale and what counts in the target's units.
+    say = study.weights * np.sqrt(first.scale.slope(np.median(means, axis=0)))
+    shares = centre_weights(means, study.targets, say)
+    kept = (shares > 0) | [own.quantiles is not None for own in first.held_out.values()]
+    names = [name for name, keep in zip(names, kept, strict=True) if keep]
+    summary = summarise([first.held_out[name] for name in names], shares[kept])
+
+    evidence = np.hstack([study.held_out_features(), summary.evidence()])
+    errors = dataclasses.replace(
+        study,
+        common=evidence,
+        learned=study.learned[..., :0],
+        targets=study.targets - summary.centre,
     )
-    networks, by_networks = fit_networks(
-        features,
-        scaled,
-        member_folds,
-        boosted.importance,
-        alpha=alpha,
-        budget=budget,
-        epochs=epochs,
-        seed=seed,
-        advance=lambda share: advance(0.4 * share),
-    )
-    blend = functools.partial(
-        fit_blend,
-        features,
-        targets=tamed,
-        folds=folds,
-        alpha=alpha,
-        limits=natural_limits(targets),
-        whole=bool((targets == np.round(targets)).all()),
-        budget=budget,
-        seed=seed,
-    )
-    return FittedParts(
-        dense,
-        Parts(forest, scale, boosted.boosters, networks),
-        stack_parts(by_forest, scale.invert(boosted.out_of_fold), by_networks.map(scale.invert)),
-        blend,
-    )
+    leaf_rows = int(np.clip(0.67 * len(evidence) ** 0.4, 4, 40))
+    forest = fit_forests(errors, Foliage(leaf_rows, kept=16, features=0.5, trees=0.5))
+    by_forest = errors.held_out(forest).quantiles
+    assert by_forest is not None
+    blend = fit_blend(summary, by_forest[0], study.targets, say)
+    unknowns = Unknowns(np.empty(0), np.empty(0))
+    frame = Frame(*first[:3], np.array(names), shares[kept], forest, blend, unknowns)
+    return frame, blend.quantiles(summary, by_forest[0])
 
 
 def fit_auto(
-    features: np.ndarray, targets: np.ndarray, *, progress: bool = False, **options: Any
-) -> tuple[AutoModel, Interval]:
-    """The model, and out-of-fold intervals of the training rows to calibrate it on.
-
-    Args:
-      features: float64 [n, d], with NaN for gaps and categories as codes from 0.
-      targets: float64 [n].
-      progress: whether to draw a bar on a terminal.
-      **options: any of these.
-        categorical: bool [d]; by default none is.
-        folds: int [n], if some rows belong together, by subject or by time. By default rows are
-          independent, and the forests can then leave out single rows, which is more accurate.
-        alpha: the miss rate that the bounds aim at.
-        quality: "fast", "default" or "best".
-        num_members: networks for each fold and candidate, in place of the budget's.
-        epochs: of the networks, in place of the budget's.
-        seed: of everything.
-    """
-    with progress_bar(1.001, "Fitting", progress) as bar:
-        fitted = fit_parts(features, targets, **options, advance=bar.update)
-        blend, out_of_fold = fitted.fit_blend(fitted.out_of_fold)
-    return AutoModel(fitted.dense, fitted.parts, blend), out_of_fold
+    rows: Rows,
+    budget: Budget,
+    seed: int,
+    learners: Mapping[str, Fitted],
+    advance: Advance = lambda share: None,
+) -> Fitted:
+    """The model and its held-out forecasts. `learners` were fitted on the same folds."""
+    if (np.abs(rows.targets) > _LARGEST_VALUE).any() or (
+        np.abs(rows.inputs.features) > _LARGEST_VALUE
+    ).any():
+        raise UserError(f"Values must be finite and below {_LARGEST_VALUE:g}. Drop or repair them.")
+    order = np.random.default_rng(seed).permutation(len(rows))
+    rows = dataclasses.replace(rows, folds=np.unique(rows.folds, return_inverse=True)[1]).take(
+        order
+    )
+    with one_blas_thread():
+        first = fit_parts(rows, budget, seed, advance)
+        for name, learner in learners.items():
+            if learner.held_out is None:
+                raise UserError(f"The part {name} gives no held-out forecasts. Leave it out.")
+            first.held_out[name] = opinion_of(learner.held_out.take(order), first.scale)
+        frame, quantiles = blend_parts(first)
+        parts = {name: part for name, part in first.parts.items() if name in frame.names}
+        model = AutoModel(frame, parts, {name: own.predictor for name, own in learners.items()})
+        unknowns = measure_unknowns(rows.inputs, rows.folds, quantiles, model.quantiles)
+    advance(0.1)
+    model = dataclasses.replace(model, frame=dataclasses.replace(frame, unknowns=unknowns))
+    held_out = forecast_of(quantiles[:, np.argsort(order)], first.scale)
+    return Fitted(model, held_out, diverged=first.diverged)

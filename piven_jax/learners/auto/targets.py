@@ -1,80 +1,72 @@
-"""What the recipe learns from the target alone: its wild values, its skew and its limits."""
+"""The scale on which the parts learn the target: tamed, evened out and standardised."""
 
-from typing import NamedTuple
+import dataclasses
 
 import numpy as np
-from scipy import special, stats
 
-from piven_jax.scaling import fit_scaler
+# In units of the target's mean distance from its median. The widest bend is a straight line.
+_BENDS = (4.0, 2.0, 1.0, 0.5)
+_STRAIGHT = 1e4
+_LEAST_GAIN = 0.02  # In log-likelihood for each row, to be worth a bend.
 
-_POWERS = (1.0, 0.5, 0.0)
 
-
-def tame(targets: np.ndarray, alpha: float) -> np.ndarray:
-    """Pulls in values far beyond all the others, such as a slipped decimal point.
-
-    They lie outside any interval at this level, and would otherwise set every scale.
-    """
+def tame(targets: np.ndarray) -> np.ndarray:
+    """Pulls in values far beyond all the others, such as a slipped decimal point."""
     ordered = np.sort(targets)
-    beyond = min(max(1, int(min(0.01, alpha / 4) * len(targets))), (len(targets) - 1) // 2)
+    beyond = min(max(1, len(targets) // 100), (len(targets) - 1) // 2)
     low, high = ordered[beyond], ordered[-1 - beyond]
-    return (
-        np.clip(targets, low - 5 * (high - low), high + 5 * (high - low)) if high > low else targets
-    )
+    margin = 10 * (high - low) if high > low else np.inf
+    return np.clip(targets, low - margin, high + margin)
 
 
-def natural_limits(targets: np.ndarray) -> np.ndarray:
-    """[least, most]: an extreme that many rows share, such as a cap, or 0 if none is negative."""
-    least, most = targets.min(), targets.max()
-    pile = max(3, 0.005 * len(targets))
-    floor = least if np.sum(targets == least) >= pile else 0.0 if least >= 0 else -np.inf
-    return np.array([floor, most if np.sum(targets == most) >= pile else np.inf])
+@dataclasses.dataclass(frozen=True)
+class TargetScale:
+    """asinh((target - centre) / bend), standardised: straight near the centre, and a log beyond.
 
+    Attributes:
+      std: 0 for a constant target.
+      least, most: on this scale. They keep an extrapolation's exponential from running away.
+    """
 
-class TargetScale(NamedTuple):
-    """A Box-Cox transform of (target + shift), then standardisation. Power 1 is no transform."""
-
-    power: float
-    shift: float
+    centre: float
+    bend: float
     mean: float
     std: float
-    highest: float
+    least: float
+    most: float
 
     def apply(self, targets: np.ndarray) -> np.ndarray:
-        """To the scale on which the networks and the boosted trees learn."""
-        bent = targets if self.power == 1 else special.boxcox(targets + self.shift, self.power)
-        return (bent - self.mean) / self.std
+        """From the target's units."""
+        bent = np.arcsinh((targets - self.centre) / self.bend)
+        return np.clip((bent - self.mean) / (self.std or 1), self.least, self.most)
 
     def invert(self, values: np.ndarray) -> np.ndarray:
-        """Back to the target's units. Quantiles survive the trip, so bounds do."""
-        values = np.asarray(values, np.float64)
-        if self.power == 1:
-            return values * self.std + self.mean
-        # The ceiling keeps the exponential of an extrapolation from running away.
-        bent = np.minimum(values, self.highest + 1) * self.std + self.mean
-        bent = np.maximum(bent, -1 / self.power) if self.power else bent
-        return special.inv_boxcox(bent, self.power) - self.shift
+        """Back to the target's units. Quantiles survive the trip."""
+        bent = np.clip(values.astype(np.float64), self.least, self.most) * self.std + self.mean
+        return np.sinh(bent) * self.bend + self.centre
+
+    def slope(self, values: np.ndarray) -> np.ndarray:
+        """In proportion to the target's units that a step on this scale is worth."""
+        return np.cosh(np.clip(values, self.least, self.most) * self.std + self.mean)
 
 
 def fit_target_scale(targets: np.ndarray, guesses: np.ndarray) -> TargetScale:
-    """For a skewed target that is never negative, the power that makes errors likeliest normal.
+    """The scale on which the errors of held-out guesses at the first targets are most normal."""
+    centres = np.quantile(targets, [0.01, 0.5, 0.99])
+    unit = np.abs(targets - centres[1]).mean() or 1.0
 
-    Args:
-      targets: [n].
-      guesses: [n], out-of-fold predictions within the targets' range.
-    """
-    power, shift = 1.0, 0.0
-    if targets.min() >= 0 and targets.std() > 1e-6 * targets.max() and stats.skew(targets) > 1:
-        shift = float(np.quantile(targets[targets > 0], 0.05))
-        shifted, guessed = targets + shift, guesses + shift
+    def log_likelihood(choice: tuple[float, float]) -> float:
+        centre, bend = choice
+        given, guessed = (targets[: len(guesses)] - centre) / bend, (guesses - centre) / bend
+        error = np.mean((np.arcsinh(given) - np.arcsinh(guessed)) ** 2) + 1e-300
+        cost = _LEAST_GAIN * (bend < _STRAIGHT * unit)
+        return -np.log(bend * np.hypot(1, given)).mean() - np.log(error) / 2 - cost
 
-        def log_likelihood(power: float) -> float:
-            errors = special.boxcox(shifted, power) - special.boxcox(guessed, power)
-            return (power - 1) * np.log(shifted).mean() - np.log(np.mean(errors**2) + 1e-300) / 2
-
-        power = max(_POWERS, key=log_likelihood)
-    bent = TargetScale(power, shift, 0.0, 1.0, 0.0).apply(targets)
-    scaler = fit_scaler(bent)
-    return TargetScale(
-        power, shift, float(scaler.mean), float(scaler.std), float(scaler.apply(bent.max()))
-    )
+    bent = [(centre, bend * unit) for centre in centres for bend in _BENDS]
+    centre, bend = max([(centres[1], _STRAIGHT * unit), *bent], key=log_likelihood)
+    values = np.arcsinh((targets - centre) / bend)
+    mean, std = values.mean(), values.std()
+    # Three times the targets' range beyond either end.
+    ends = np.array([targets.min(), targets.max()]) + 3 * np.ptp(targets) * np.array([-1, 1])
+    least, most = (np.arcsinh((ends - centre) / bend) - mean) / (std or 1)
+    return TargetScale(centre, bend, mean, std, least, most)

@@ -147,19 +147,21 @@ def within(indices: np.ndarray, start: int, stop: int) -> bool:
     return indices.size == 0 or bool(start <= indices.min() and indices.max() < stop)
 
 
+def rounded_down(thresholds: np.ndarray) -> np.ndarray:
+    """In float32, where they part float32 features exactly as the float64 thresholds do."""
+    narrow = thresholds.astype(np.float32)
+    return np.where(narrow > thresholds, np.nextafter(narrow, -np.inf), narrow)
+
+
 def _copy_tree(tree: Any) -> Trees:
     is_split = tree.children_left >= 0
     links = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split)).astype(np.int32)
-    exact = tree.threshold[is_split]
-    threshold = exact.astype(np.float32)
-    # Rounded down, it parts float32 features exactly where the float64 threshold does.
-    threshold = np.where(threshold > exact, np.nextafter(threshold, -np.inf), threshold)
     children = np.stack([tree.children_left[is_split], tree.children_right[is_split]], axis=1)
     return Trees(
         num_features=tree.n_features,
         roots=links[:1].copy(),
         feature=tree.feature[is_split].astype(np.int32),
-        threshold=threshold,
+        threshold=rounded_down(tree.threshold[is_split]),
         gap_goes_right=tree.missing_go_to_left[is_split] == 0,
         children=links[children],
         value=tree.value[~is_split, 0, 0],
