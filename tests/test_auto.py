@@ -1,44 +1,57 @@
-"""The `auto` recipe and its parts, on data whose right answer is known."""
+"""`auto` as users get it, on data whose right answer is known."""
+
+import subprocess
+import sys
 
 import numpy as np
+import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
-from sklearn.ensemble import HistGradientBoostingRegressor
+from small_models import coverage, quietly
 
-from piven_jax import conformal, metrics
+from piven_jax import PivenRegressor, metrics
 from piven_jax.errors import UserError
-from piven_jax.intervals import Interval, ordered
-from piven_jax.learners.auto.blending import Blend, point_weights, side_weights
-from piven_jax.learners.auto.boosting import copy_booster, join_boosters
-from piven_jax.learners.auto.recipe import AutoModel, fit_auto
-from piven_jax.learners.auto.targets import fit_target_scale, natural_limits, tame
-from piven_jax.neural.networks.waves import wave
+from piven_jax.intervals import Interval
+from piven_jax.learners.contract import Job, Spec
+from piven_jax.learners.registry import get_learner
+from piven_jax.rows import Inputs, Rows
 
-# Every fit has this many rows and columns, so that they share one compiled program.
+# Every fit has at most 16 features, so that they share one compiled program.
 ROWS = 600
 RNG = np.random.default_rng(0)
-FEATURES, NOISE = RNG.uniform(-1, 1, (ROWS + 4000, 4)), RNG.normal(size=ROWS + 4000)
+FEATURES, NOISE = RNG.uniform(-1, 1, (ROWS + 2000, 4)), RNG.normal(size=ROWS + 2000)
 TRAIN, TEST = slice(ROWS), slice(ROWS, None)
+DECILES = np.arange(1, 10) / 10
+
+
+def fitted(targets, features=FEATURES, sample_weight=None, **options):
+    estimator = PivenRegressor(**{"alpha": 0.1, "quality": "fast", **options})
+    with quietly():
+        return estimator.fit(features[TRAIN], targets[TRAIN], sample_weight=sample_weight)
 
 
 def intervals(targets, features=FEATURES, **options):
-    options = {"alpha": 0.1, "quality": "fast", **options}
-    model, out_of_fold = fit_auto(features[TRAIN], targets[TRAIN], **options)
-    calibration = conformal.calibrate(out_of_fold, targets[TRAIN])
-    return calibration.apply(model.predict(features[TEST]), options["alpha"])
+    with quietly():
+        return fitted(targets, features, **options).predict_interval(features[TEST])
 
 
-def test_it_comes_near_the_best_interval_there_is():
+def pinball(quantiles, targets):
+    errors = targets[:, None] - quantiles
+    return np.mean(errors * (DECILES - (errors < 0)))
+
+
+def test_it_comes_near_the_best_forecast_there_is():
     mean, std = 3 * np.sin(3 * FEATURES[:, 0]), 0.6 + 0.5 * FEATURES[:, 1]
     targets = mean + std * NOISE
-    found = intervals(targets)
+    forecast = fitted(targets).predict_distribution(FEATURES[TEST])
+    found = forecast.interval(0.1)
     best = Interval(*stats.norm.interval(0.9, mean, std), mean).map(lambda a: a[TEST])
     score, least = (metrics.interval_score(i, targets[TEST], alpha=0.1) for i in (found, best))
     assert score < 1.2 * least
     assert metrics.picp(found, targets[TEST]) == pytest.approx(0.9, abs=0.035)
     assert np.corrcoef(found.width, std[TEST])[0, 1] > 0.8
+    truth = stats.norm.ppf(DECILES, mean[TEST, None], std[TEST, None])
+    assert pinball(forecast.quantile(DECILES), targets[TEST]) < 1.1 * pinball(truth, targets[TEST])
 
 
 def test_a_skewed_target_gets_skewed_intervals():
@@ -46,6 +59,14 @@ def test_a_skewed_target_gets_skewed_intervals():
     found = intervals(targets)
     assert (found.upper - found.point).mean() > 1.4 * (found.point - found.lower).mean()
     assert metrics.picp(found, targets[TEST]) == pytest.approx(0.9, abs=0.035)
+
+
+def test_two_peaks_leave_a_valley_between_them():
+    targets = np.where(FEATURES[:, 3] > 0, 3, -3) + FEATURES[:, 0] + 0.3 * NOISE
+    forecast = fitted(targets, FEATURES[:, :3]).predict_distribution(FEATURES[TEST, :3])
+    middle = FEATURES[TEST, 0]
+    # The truth has no mass there, and a normal distribution of this spread has 38%.
+    assert np.mean(forecast.cdf(middle + 1.5) - forecast.cdf(middle - 1.5)) < 0.12
 
 
 def test_whole_numbers_get_whole_bounds_within_their_caps():
@@ -56,8 +77,8 @@ def test_whole_numbers_get_whole_bounds_within_their_caps():
 
 
 def test_a_constant_target_is_returned_exactly():
-    largest_seed = 2**31 - 1
-    np.testing.assert_array_equal(intervals(np.full(len(NOISE), 0.7), seed=largest_seed), 0.7)
+    found = intervals(np.full(len(NOISE), 0.7), random_state=2**31 - 1)
+    np.testing.assert_array_equal(found, 0.7)
 
 
 def test_one_wild_target_and_one_wild_feature_change_little():
@@ -66,100 +87,124 @@ def test_one_wild_target_and_one_wild_feature_change_little():
     assert metrics.mpiw(intervals(targets, features)) < 1.3 * 0.1 * 2 * stats.norm.isf(0.05)
 
 
+def test_weights_decide_which_rows_are_learnt():
+    heavy = np.arange(len(NOISE)) % 2 == 0
+    targets = np.where(heavy, 1, -1) * FEATURES[:, 0] + 0.1 * NOISE
+    estimator = fitted(targets, sample_weight=np.where(heavy, 1, 1e-3)[TRAIN])
+    assert np.abs(estimator.predict(FEATURES[TEST]) - FEATURES[TEST, 0]).mean() < 0.05
+
+
 def test_folds_by_subject_stop_every_part_from_remembering_it():
     # The target is a property of the subject alone, so nothing can be learnt about a new one.
-    subjects = np.arange(len(NOISE)) // 10
-    features, targets = FEATURES[subjects] + 1e-3 * FEATURES, NOISE[subjects]
-    by_subject = intervals(targets, features, folds=subjects[TRAIN] % 3)
-    assert metrics.picp(by_subject, targets[TEST]) > 0.8
-    assert metrics.picp(intervals(targets, features), targets[TEST]) < 0.7
+    subjects = np.arange(ROWS) // 10
+    features = np.column_stack([FEATURES[subjects] + 1e-3 * FEATURES[TRAIN], subjects])
+    names = np.array([[f"subject {number**3}"] for number in subjects], object)
+    inputs = Inputs(features, np.arange(5) == 4, names)
+
+    def held_out_error(folds, independent):
+        rows = Rows(inputs, NOISE[subjects], None, folds % 3, independent)
+        [result] = get_learner("auto").fit([Job(rows, Spec(quality="fast"), cross=True)])
+        return np.std(result.held_out.point - rows.targets) / rows.targets.std()
+
+    assert held_out_error(subjects, False) > 0.9
+    assert held_out_error(np.arange(ROWS), True) < 0.2
 
 
-def test_categories_and_gaps_are_learnt_and_survive_storage(tmp_path):
-    features = FEATURES.copy()
-    features[:, 2] = np.arange(len(features)) % 3
-    features[::5, 3] = np.nan
-    targets = 5 * (features[:, 2] == 1) + 3 * np.isnan(features[:, 3]) + 0.1 * NOISE
-    options = {"categorical": np.arange(4) == 2, "quality": "fast"}
-    model, out_of_fold = fit_auto(features[TRAIN], targets[TRAIN], **options)
-    assert metrics.rmse(out_of_fold, targets[TRAIN]) < 0.13
-    assert model.blend.point_weights.sum() == pytest.approx(1)
-    np.savez(tmp_path / "model.npz", **model.to_arrays())
-    copy = AutoModel.from_arrays(np.load(tmp_path / "model.npz", allow_pickle=False))
-    queries = features[TEST] * np.where(np.arange(4000) % 2, 1e30, 1)[:, None]
-    found = model.predict(queries)
-    np.testing.assert_array_equal(copy.predict(queries), found)
-    np.testing.assert_array_equal(ordered(found), found)
-    assert np.isfinite(found).all()
+def shops(rows, seed):
+    """Sales that are the sum of a shop's effect, a word's, and a gap's, in noise of 0.3."""
+    random, effects = np.random.default_rng(seed), 2 * NOISE[:130]
+    shop, word = random.integers(len(effects), size=rows), random.integers(3, size=rows)
+    filler = ["".join(letters) for letters in random.choice(list("abcdefgh"), (rows, 5))]
+    frame = pd.DataFrame(
+        {
+            "size": np.where(random.random(rows) < 0.2, np.nan, random.random(rows)),
+            "shop": [f"s{number}" for number in shop],
+            "note": [
+                f"{a} {('broken', 'used', 'mint')[b]}" for a, b in zip(filler, word, strict=True)
+            ],
+        }
+    )
+    truth = effects[shop] + 2 * word + 3 * frame["size"].isna().to_numpy()
+    return frame, truth + 0.3 * random.normal(size=rows)
+
+
+@pytest.fixture(scope="module")
+def shop_model():
+    with quietly():
+        return PivenRegressor(quality="fast", text=["note"]).fit(*shops(1500, 1))
+
+
+def test_many_levels_text_and_gaps_are_learnt(shop_model):
+    frame, targets = shops(1000, 2)
+    found = shop_model.predict_interval(frame)
+    assert metrics.rmse(found, targets) < 0.4
+    assert coverage(found, targets) > 0.93
+
+
+@pytest.mark.parametrize(
+    "change", [lambda frame: frame.assign(shop="new"), lambda frame: frame.drop(columns="note")]
+)
+def test_bounds_allow_for_a_new_level_and_for_absent_text(shop_model, change):
+    frame, targets = shops(1000, 2)
+    with quietly():
+        found = shop_model.predict_interval(change(frame))
+    assert coverage(found, targets) > 0.92
+    assert found.width.mean() < 1.3 * 2 * 1.96 * 2
+
+
+def test_a_row_does_not_depend_on_its_batch(shop_model):
+    frame = shops(1100, 3)[0]
+    together = np.array(shop_model.predict_interval(frame))
+    for rows in (slice(1), slice(5, 12), slice(1000, 1100)):
+        np.testing.assert_allclose(
+            shop_model.predict_interval(frame[rows]), together[:, rows], 1e-5
+        )
+
+
+def test_a_stored_model_predicts_the_same_without_the_training_libraries(shop_model, tmp_path):
+    frame = shops(50, 4)[0]
+    frame.loc[::2, "size"] = 1e30
+    frame.to_csv(tmp_path / "new.csv", index=False)
+    shop_model.save(tmp_path / "model")
+    script = (
+        "import sys, pathlib, numpy, pandas; from piven_jax.model.saving import load_model\n"
+        "model = load_model(pathlib.Path('model'))\n"
+        "rows = pandas.read_csv('new.csv', float_precision='round_trip')\n"
+        "numpy.save('found', model.predict(rows).interval)\n"
+        "print(*{'jax', 'lightgbm', 'scipy', 'sklearn'} & set(sys.modules))"
+    )
+    run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert (run.stdout.strip(), run.stderr) == (b"", b"")
+    with quietly():
+        expected = shop_model.predict_interval(frame)
+    np.testing.assert_array_equal(np.load(tmp_path / "found.npy"), expected)
+    assert np.isfinite(expected).all()
+
+
+def test_few_rows_of_many_collinear_columns_match_ridge():
+    from sklearn.linear_model import RidgeCV
+
+    random = np.random.default_rng(5)
+    causes = random.normal(size=(560, 4))
+    features = causes @ random.normal(size=(4, 100)) + 0.5 * random.normal(size=(560, 100))
+    targets = causes @ [3, -2, 1, 1] + 0.5 * random.normal(size=560)
+    errors = [
+        np.std(model.fit(features[:60], targets[:60]).predict(features[60:]) - targets[60:])
+        for model in (PivenRegressor(quality="fast"), RidgeCV(np.geomspace(0.1, 1000)))
+    ]
+    assert errors[0] < 1.15 * errors[1]
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"quality": "great"}, "fast, default, best"),
-        ({"num_members": 0}, "num_members must be at least 1"),
-        ({"folds": np.zeros(ROWS, int)}, "folds must be at least 2"),
-        ({"alpha": 0.001}, "at least 999 calibration rows"),
+        ({"options": {"num_members": 0}}, "num_members must be at least 1"),
+        ({"options": {"epochs": 0}}, "epochs must be at least 1"),
+        ({"options": {"parts": ["auto_"]}}, "Unknown method"),
+        ({"num_folds": 1}, "folds must be at least 2"),
     ],
 )
 def test_bad_input_is_named(options, message):
     with pytest.raises(UserError, match=message):
-        intervals(NOISE, **options)
-
-
-def test_copied_boosters_predict_as_scikit_learn_does():
-    features = FEATURES.astype(np.float32)
-    models = [
-        HistGradientBoostingRegressor(max_iter=rounds).fit(features[TRAIN], 9 + FEATURES[TRAIN, by])
-        for rounds, by in ((20, 2), (7, 1))
-    ]
-    trees, importance = zip(*map(copy_booster, models), strict=True)
-    expected = [model.predict(features) for model in models]
-    np.testing.assert_allclose(join_boosters(trees).predict(features), expected)
-    assert np.argmax(importance, axis=1).tolist() == [2, 1]
-
-
-def test_disagreement_does_not_cancel_between_folds():
-    only_disagreement = np.array([0, 0, 0, 1, 0])
-    blend = Blend(0.1, np.full(2, 0.5), only_disagreement, None, np.array([-9, 9]), np.nan)
-    one, other = (Interval(*np.full((3, 2, 1), points)) for points in ([[1], [3]], [[3], [1]]))
-    alone, both = blend.predict(FEATURES[:1], [one]), blend.predict(FEATURES[:1], [one, other])
-    assert alone.width > 2
-    np.testing.assert_allclose(both, alone)
-
-
-def test_points_are_weighted_by_their_precision():
-    points = np.random.default_rng(1).normal(size=(3, 20_000)) * [[1], [2], [100]]
-    np.testing.assert_allclose(point_weights(points, np.zeros(20_000)), [0.8, 0.2, 0], atol=0.02)
-
-
-def test_the_side_that_knows_the_noise_gets_its_normal_quantile():
-    std, noise, useless = np.random.default_rng(2).normal(size=(3, 20_000))
-    guesses = np.array([[np.exp(std), np.exp(useless)]] * 2)
-    weights = side_weights(guesses, np.exp(std) * noise, 0.05)
-    np.testing.assert_allclose(weights, [1.96, 0], atol=0.08)
-
-
-@pytest.mark.parametrize(
-    ("bend", "power"), [(np.exp, 0), (lambda values: (values.clip(-2) + 2) ** 2, 0.5)]
-)
-def test_the_targets_scale_is_the_one_on_which_errors_are_even(bend, power):
-    signal = np.random.default_rng(3).exponential(size=len(NOISE)).clip(max=4) - 1
-    targets = bend(signal + 0.2 * NOISE)
-    scale = fit_target_scale(targets, bend(signal))
-    assert scale.power == power
-    np.testing.assert_allclose(scale.invert(scale.apply(targets)), targets, atol=1e-9)
-
-
-@given(st.lists(st.floats(-1e12, 1e12), min_size=4, max_size=50))
-def test_taming_and_limits_keep_the_middle_and_the_order(values):
-    targets = np.sort(values)
-    tamed, (least, most) = tame(targets, 0.05), natural_limits(targets)
-    np.testing.assert_array_equal(tamed[1:-1], targets[1:-1])
-    assert least <= targets[0] <= tamed[0] <= tamed[1]
-    assert tamed[-2] <= tamed[-1] <= targets[-1] <= most
-
-
-def test_a_wave_is_nearly_a_sine():
-    turns = np.linspace(-3, 3, 1000)
-    np.testing.assert_allclose(wave(turns), np.sin(2 * np.pi * turns), atol=0.06)
+        fitted(NOISE, **options)

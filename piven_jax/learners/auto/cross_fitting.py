@@ -4,6 +4,7 @@ A fold's model must not learn from a feature that has seen that fold's targets, 
 has seen the target of its own row. So each fold has its own inner folds.
 """
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -147,7 +148,7 @@ def fit_effects(
         left_out = np.append(np.unique(inner[folds != fold]), inner.max() + 1)
         own = np.where(folds == fold, len(left_out) - 1, np.searchsorted(left_out, inner))
         said, *found = fit((folds != fold)[:, None] & (inner[:, None] != left_out))
-        fitted = [(b @ c)[rows, own] for b, c in zip(blocks, sum(found, []), strict=True)]
+        fitted = [(b @ c)[rows, own] for b, c in zip(blocks, chain(*found), strict=True)]
         trend, learned = sum(fitted), [np.empty((len(rows), 0))]
         numbers = (levels.apply(inputs.features) - levels.starts[:-1]).T
         for table, codes in zip(tables(said, found[1], abs(targets - trend)), numbers, strict=True):

@@ -5,6 +5,7 @@ leaves keep. One sort gives all levels.
 """
 
 import dataclasses
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -104,6 +105,6 @@ def fit_forests(study: Study, foliage: Foliage) -> SampleForests:
             grown.append((from_sklearn([estimator]), samples))
         return grown
 
-    each, samples = zip(*sum(in_threads(grow_fold, range(study.num_folds)), []), strict=True)
+    each, samples = zip(*chain(*in_threads(grow_fold, range(study.num_folds))), strict=True)
     trees, leaves = level_order(concatenate(each))
     return SampleForests(trees, np.concatenate(samples)[leaves], values, study.num_folds)

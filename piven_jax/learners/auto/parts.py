@@ -83,7 +83,7 @@ class Study:
         return len(self.learned)
 
     def with_trends(self, trends: np.ndarray) -> "Study":
-        """With the additive model's [folds, n] predictions as one more feature, after the others."""
+        """With the additive model's [folds, n] predictions as a last feature."""
         return dataclasses.replace(self, learned=np.dstack([self.learned, trends]))
 
     def training_rows(self, fold: int) -> np.ndarray:
