@@ -157,19 +157,19 @@ def test_a_row_does_not_depend_on_its_batch(shop_model):
     together = np.array(shop_model.predict_interval(frame))
     for rows in (slice(1), slice(5, 12), slice(1000, 1100)):
         np.testing.assert_allclose(
-            shop_model.predict_interval(frame[rows]), together[:, rows], 1e-5
+            shop_model.predict_interval(frame[rows]), together[:, rows], 1e-9
         )
 
 
 def test_a_stored_model_predicts_the_same_without_the_training_libraries(shop_model, tmp_path):
     frame = shops(50, 4)[0]
     frame.loc[::2, "size"] = 1e30
-    frame.to_csv(tmp_path / "new.csv", index=False)
+    frame.to_parquet(tmp_path / "new.parquet")
     shop_model.save(tmp_path / "model")
     script = (
         "import sys, pathlib, numpy, pandas; from piven_jax.model.saving import load_model\n"
         "model = load_model(pathlib.Path('model'))\n"
-        "rows = pandas.read_csv('new.csv', float_precision='round_trip')\n"
+        "rows = pandas.read_parquet('new.parquet')\n"
         "numpy.save('found', model.predict(rows).interval)\n"
         "print(*{'jax', 'lightgbm', 'scipy', 'sklearn'} & set(sys.modules))"
     )

@@ -38,7 +38,8 @@ class Summary(NamedTuple):
     def evidence(self) -> np.ndarray:
         """[n, features] that the forest of errors splits on, beside the row itself."""
         lower, middle, upper = (self.shapes[:, place] for place in (_TENTH, MEDIAN, -1 - _TENTH))
-        return np.vstack([[self.centre] * 2, self.disagreement, middle - lower, upper - middle]).T
+        columns = [self.centre] * 2, self.disagreement, middle - lower, upper - middle
+        return np.vstack(columns, dtype=np.float32).T
 
     def take(self, rows: slice) -> "Summary":
         """Some of the rows."""
@@ -52,12 +53,12 @@ def summarise(opinions: Sequence[Opinion], weights: np.ndarray) -> Summary:
       opinions: with an axis of folds, which may have a length of 1.
       weights: float32 [parts], of the centre.
     """
-    means = np.array(np.broadcast_arrays(*(opinion.mean for opinion in opinions)))
+    means = np.array(np.broadcast_arrays(*(opinion.mean for opinion in opinions)), float)
     centres = (weights[:, None, None] * means).sum(axis=0)
     says = (weights + 0.02) / (weights + 0.02).sum()
     disagreement = np.sqrt((says[:, None, None] * (means - centres) ** 2).sum(axis=0)).mean(axis=0)
     shaped = [place for place, opinion in enumerate(opinions) if opinion.quantiles is not None]
-    quantiles = np.array([q.mean(axis=0) for _, q in opinions if q is not None])
+    quantiles = np.array([q.mean(axis=0, dtype=float) for _, q in opinions if q is not None])
     centre, own = centres.mean(axis=0), means[shaped].mean(axis=1)
     return Summary(centre, disagreement, quantiles - own[:, None], own - centre)
 

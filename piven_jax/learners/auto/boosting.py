@@ -38,7 +38,7 @@ class Boosters:
         firsts, lasts = self.starts[:-1][folds], self.starts[1:][folds]
         values = self.values.take(self.trees.leaves(features, np.arange(firsts[0], lasts[-1])))
         each = np.split(values, firsts[1:] - firsts[0])
-        return Opinion(np.array([own.sum(axis=0, dtype=float) for own in each], np.float32))
+        return Opinion(np.array([own.sum(axis=0, dtype=float) for own in each]))
 
 
 def from_lightgbm(model: str, num_features: int) -> Trees:

@@ -171,6 +171,6 @@ def fit_effects(
         np.concatenate([np.empty((0, 1, 4)), *whole], dtype=np.float32)[:, 0],
         np.concatenate([np.empty((0, 1)), *text_effects], dtype=np.float32)[:, 0],
         centres,
-        np.where(scales > 1e-6, scales, np.inf),
+        np.where(scales > 1e-6, scales, 1),
     )
     return CrossFitted(effects, trends, standardised(learned, centres, effects.scales))

@@ -52,7 +52,7 @@ class SampleForests:
         samples = self.values.take(ranks.reshape(len(trees), len(features), -1))
         samples.sort()
         quantiles = samples.take((LEVELS * samples.shape[-1]).astype(np.intp), axis=-1)
-        return Opinion(samples.mean(axis=-1), quantiles.transpose(0, 2, 1))
+        return Opinion(samples.mean(axis=-1, dtype=float), quantiles.transpose(0, 2, 1))
 
 
 def leaf_samples(

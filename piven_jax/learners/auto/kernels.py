@@ -32,7 +32,7 @@ class Kernels:
             _kernel(_distances(features[:, columns] * scales, centres.astype(float))) @ weights
             for columns, scales, centres, weights in each
         ]
-        return Opinion(np.array(means, np.float32))
+        return Opinion(np.array(means))
 
 
 def _distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:

@@ -114,7 +114,7 @@ class AutoModel:
         summary = summarise([opinions[name] for name in frame.names], frame.weights)
         errors = frame.errors.predict(np.hstack([features, summary.evidence()]), EVERY_FOLD)
         assert errors.quantiles is not None
-        return frame.blend.quantiles(summary, errors.quantiles.mean(axis=0))
+        return frame.blend.quantiles(summary, errors.quantiles.mean(axis=0, dtype=float))
 
     def describe(self) -> str:
         """Each part's share of the centre."""

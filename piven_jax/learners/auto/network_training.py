@@ -168,7 +168,7 @@ def fit_networks(
     trainer = resident.Trainer(
         _WaveNetwork(budget.hidden), _METHOD, _adamw, budget.batch_size, length
     )
-    weights = study.weights[np.concatenate(each)] if np.ptp(study.weights) else None
+    weights = study.weights[np.concatenate(each)].astype(float) if np.ptp(study.weights) else None
     trained = train_teams(
         trainer, table, teams, epochs, lambda n: advance(n / epochs), weights=weights
     )

@@ -23,7 +23,7 @@ LEVELS = np.concatenate([_LOWER_LEVELS, [0.5], 1 - _LOWER_LEVELS[::-1]])
 SCORES = normal_scores(LEVELS)
 MEDIAN = len(_LOWER_LEVELS)
 # The share of a distribution that is nearest to each level.
-MASSES = np.diff([0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1]).astype(np.float32)
+MASSES = np.diff([0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1])
 EVERY_FOLD = slice(None)
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Opinion(NamedTuple):
     @classmethod
     def of_quantiles(cls, quantiles: np.ndarray) -> "Opinion":
         """With the mean that they imply."""
-        return cls((MASSES[:, None] * quantiles).sum(axis=-2), quantiles)
+        return cls(MASSES @ quantiles, quantiles)
 
     def take(self, rows: np.ndarray) -> "Opinion":
         """Some of the rows."""

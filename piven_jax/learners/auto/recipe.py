@@ -102,7 +102,7 @@ def blend_parts(first: Opinions) -> tuple[Frame, np.ndarray]:
         study,
         common=evidence,
         learned=study.learned[..., :0],
-        targets=study.targets - summary.centre,
+        targets=(study.targets - summary.centre).astype(np.float32),
     )
     leaf_rows = int(np.clip(0.67 * len(evidence) ** 0.4, 4, 40))
     forest = fit_forests(errors, Foliage(leaf_rows, kept=16, features=0.5, trees=0.5))
