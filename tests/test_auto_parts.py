@@ -71,11 +71,11 @@ def test_a_forest_finds_the_quantiles_and_keeps_to_its_budget():
     std = np.where(FEATURES[:, 0] > 0, 2, 0.5).astype(np.float32)
     budget = budget_for(4000, "default", 2)._replace(num_trees=20, num_leaves=2000)
     learned, ones = np.empty((2, 4000, 0), np.float32), np.ones(4000, np.float32)
-    study = Study(FEATURES, learned, std * NOISE, ones, np.arange(4000) % 2, budget, 0)
+    study = Study(FEATURES, learned, std * (NOISE + 3), ones, np.arange(4000) % 2, budget, 0)
     forest = fit_forests(study, Foliage(leaf_rows=20, kept=16, features=1.0, trees=1.0))
     assert arrays_of(forest)["ranks"].nbytes + 8 * len(forest.ranks) <= 2 * 2000 * 12
     found = study.held_out(forest).quantiles[0][5:-5, FEATURES[:, 0] > 0.3].mean(axis=1)
-    np.testing.assert_allclose(found, stats.norm.ppf(LEVELS[5:-5], scale=2), atol=0.2)
+    np.testing.assert_allclose(found, stats.norm.ppf(LEVELS[5:-5], 6, 2), atol=0.2)
 
 
 def test_ridge_solves_the_normal_equations_for_each_column_of_weights():

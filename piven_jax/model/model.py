@@ -9,6 +9,7 @@ import pandas as pd
 
 from piven_jax import metrics
 from piven_jax.calibrators import Calibrator
+from piven_jax.curves import normal_scores
 from piven_jax.data.tables.cells import GAP_WORDS
 from piven_jax.data.tables.schema import Encoded, join_flags
 from piven_jax.data.tables.table import Table
@@ -28,6 +29,7 @@ from piven_jax.support import Support
 
 NUM_PARTS = 5
 _CHUNK_ROWS = 65_536
+_OUTER_DECILES = normal_scores([[0.1, 0.9]])
 _MISMATCH = 2 / 3  # Of the level: less coverage than this is no ordinary drift.
 
 
@@ -121,9 +123,11 @@ class Model:
         """With the user's limits. Their own points keep to those, but not to learned ones."""
         limits = self.limits.low, self.limits.high
         is_ours = self.calibrated_by != "none" and self.roles.around is None
-        point = (
-            (self.calibrator.support if is_ours else Support()).within(*limits).clip(forecast.point)
-        )
+        support = (self.calibrator.support if is_ours else Support()).within(*limits)
+        point = support.clip(forecast.point)
+        if support.step and forecast.alpha is None:
+            # Bounds hold their point, so one beyond a decile on the grid would pull them off it.
+            point = point.clip(*support.nearest(forecast.curves.at(_OUTER_DECILES)).T)
         return dataclasses.replace(forecast, point=point, support=forecast.support.within(*limits))
 
     def forecast(self, data: Any) -> Forecast:
