@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from piven_jax import Interval, QuantileHead, Recipe, losses
-from piven_jax.neural import distributions
+from piven_jax.neural import distributions, hashing
 from piven_jax.neural.contract import LossContext
 from piven_jax.neural.methods import METHODS
-from piven_jax.neural.training import shuffling
+from piven_jax.neural.training.resident import compiler_options
 from piven_jax.split_normal import split_normal_quantiles
 
 RANDOM = np.random.default_rng(0)
@@ -96,12 +96,16 @@ def test_the_quantile_head_starts_near_a_standard_normal_and_has_the_pinball_los
 
 def test_the_cheap_random_numbers_are_uniform_and_unrelated():
     def draws(step):
-        keys = shuffling.step_keys(jax.random.key(0), step, 2)
-        return jnp.stack([shuffling.uniform(key, n, (5000,)) for key in keys for n in (0, 1)])
+        first, second = hashing.step_keys(jax.random.key(0), step, 2)
+        cheap = hashing.cheap_key(second)
+        keys = cheap, *jax.random.split(cheap), *(jax.random.fold_in(cheap, n) for n in (0, 1))
+        ours = [hashing.uniform(first, stream, (5000,)) for stream in (0, 1)]
+        return jnp.stack(ours + [jax.random.uniform(key, (5000,)) for key in keys])
 
-    found = np.concatenate(jax.jit(jax.vmap(draws))(np.arange(3)))
+    program = jax.jit(jax.vmap(draws), compiler_options=compiler_options("cpu"))
+    found = np.concatenate(program(np.arange(3)))
     assert stats.kstest(found.ravel(), "uniform").pvalue > 0.01
-    assert abs(np.corrcoef(np.vstack([found, np.roll(found, 1, 1)])) - np.eye(24)).max() < 0.06
+    assert abs(np.corrcoef(np.vstack([found, np.roll(found, 1, 1)])) - np.eye(42)).max() < 0.06
 
 
 def test_dropout_passes_have_the_variance_of_dropout_whatever_the_other_rows():

@@ -1,6 +1,7 @@
 """A user's network and optimiser. The guide's page runs them from end to end."""
 
 import dataclasses
+import functools
 import signal
 
 import flax.linen as nn
@@ -12,6 +13,7 @@ from flax import nnx
 
 from piven_jax import Method, Recipe, Task, UserError, fit_ensemble, fit_ensembles
 from piven_jax.imports import name_of
+from piven_jax.neural.hashing import cheap_key
 from piven_jax.neural.methods import METHODS
 from piven_jax.neural.training import blocks, resident
 from piven_jax.neural.training.interruptions import InterruptedRunError
@@ -41,11 +43,11 @@ class Nnx(nnx.Module):
 def test_dropout_and_batch_statistics_act_in_training_alone(module):
     network = Recipe(network=module).make_network(POINT)
 
-    @jax.jit
+    @functools.partial(jax.jit, compiler_options=resident.compiler_options("cpu"))
     def passes():
         variables = network.init(jax.random.key(0), 2, {}) | {"weights_0": np.eye(1, 2)}
-        first, changed = network.train(variables, INPUTS, jax.random.key(1))
-        second, _ = network.train(variables, INPUTS, jax.random.key(2))
+        first, changed = network.train(variables, INPUTS, cheap_key(jax.random.key(1)))
+        second, _ = network.train(variables, INPUTS, cheap_key(jax.random.key(2)))
         return [o["point"] for o in (first, second, network.apply(variables | changed, INPUTS))]
 
     (first, second, predicted), x = np.array(passes()), INPUTS[0]

@@ -109,7 +109,7 @@ class Ensemble:
         return np.maximum.accumulate(self._run(self.method.quantiles, features, rising))[places].T
 
     @functools.cached_property
-    def _on_device(self) -> tuple[Network, Any, Any]:
+    def _on_device(self) -> tuple[Any, ...]:
         """The network, the weights and the settings, placed once for every prediction."""
         settings = {name: np.float32(value) for name, value in self.settings.items()}
         return self.recipe.make_network(self.method), *jax.device_put((dict(self.params), settings))

@@ -21,7 +21,7 @@ _MODES = {"train": True, "training": True, "is_training": True, "deterministic":
 _PARAMS = "params/"
 
 
-def _mode(module: Any, training: bool) -> dict[str, bool]:
+def _mode(module: Any, training: bool) -> dict[str, Any]:
     arguments = inspect.signature(module.__call__).parameters
     return {name: training == value for name, value in _MODES.items() if name in arguments}
 
@@ -110,13 +110,13 @@ class ModuleBackbone(nn.Module):
         with _explained():
             if self.is_initializing():
                 self._store(_call(self.module, None, images, self.make_rng("params"))[1])
-            own = {**self.get_variable("params", "own", {})}
+            own: dict[str, Any] = {**self.get_variable("params", "own", {})}
             own |= self.get_variable("batch_stats", "own", {})
             key = self.make_rng("dropout") if train else None
             maps, changed = _call(self.module, own, images, key)
         if train:
             self._store(changed)
-        shape = getattr(maps, "shape", ())
+        shape: Any = getattr(maps, "shape", ())
         if len(shape) not in (2, 4) or shape[0] != len(images):
             raise UserError(
                 "A backbone must map images [n, height, width, 3] to maps [n, h, w, c] or features "

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from piven_jax.neural.contract import STATE, Outputs, Settings, Variables, training_pass
 from piven_jax.neural.distributions import LEVELS
-from piven_jax.neural.training.shuffling import uniform
+from piven_jax.neural.hashing import uniform
 
 _DROPOUT_PASSES = 50
 

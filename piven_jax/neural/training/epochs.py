@@ -11,6 +11,7 @@ import optax
 
 from piven_jax import metrics
 from piven_jax.neural.contract import STATE, Method, Network, Outputs, Settings, training_pass
+from piven_jax.neural.hashing import cheap_key, step_keys
 from piven_jax.neural.networks import dense
 from piven_jax.neural.training import shuffling
 from piven_jax.neural.training.step import Batch, MemberState, init_member, member_key, member_step
@@ -163,14 +164,16 @@ def _start_epoch(
 def _step(
     program: Program, shared: Shared, place: _Place, member: Member, sampling: Sampling
 ) -> _Place:
-    keys = shuffling.step_keys(member_key(*member.identity), place.state.step, 3)
+    keys = step_keys(member_key(*member.identity), place.state.step, 3)
     rows = place.cursor.rows
     if shared.aliases is not None:
         rows = shuffling.by_weight(keys[0], rows, shared.aliases[sampling.first_alias + rows])
     batch = _read(shared, member.first_row + rows, _batch_mask(program, member))
 
     def forward(params: Any, others: Any, inputs: jax.Array) -> tuple[Outputs, Any]:
-        outputs, changed = training_pass(program.network, params | others, inputs, keys[1])
+        outputs, changed = training_pass(
+            program.network, params | others, inputs, cheap_key(keys[1])
+        )
         return outputs, others | changed
 
     state, info = member_step(

@@ -249,7 +249,9 @@ def train(
         advance(done)
         for start in range(done, epochs, blocks.epochs_a_call):
             stop, records = min(start + blocks.epochs_a_call, epochs), []
-            turn = functools.partial(take_turn, sharding.replicate(np.int32([start, stop]), mesh))
+            turn = functools.partial(
+                take_turn, sharding.replicate(np.array([start, stop], np.int32), mesh)
+            )
             for record in pool.map(turn, range(blocks.num_blocks)):
                 records.append(record)
                 advance((stop - start) / blocks.num_blocks)

@@ -4,12 +4,13 @@ That is a permutation when the stride is coprime to n. Sorting random keys would
 a small network's training time. The rows must already be in random order.
 """
 
-import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from piven_jax.neural.hashing import random_bits, scramble
 
 NUM_STRIDES = 256
 
@@ -27,14 +28,6 @@ def coprime_strides(num_rows: int, batch_size: int) -> np.ndarray:
     drawn = np.random.default_rng(0).choice(below - 1, min(below - 1, 16 * NUM_STRIDES), False) + 1
     coprime = np.append(drawn[np.gcd(drawn, num_rows) == 1], 1)
     return np.resize(coprime, NUM_STRIDES).astype(np.uint32)
-
-
-@jax.jit
-def scramble(bits: jax.Array) -> jax.Array:
-    """MurmurHash3's finaliser, a bijection of uint32: far quicker to compile than Threefry."""
-    for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
-        bits = (bits ^ (bits >> shift)) * np.uint32(multiplier)
-    return bits
 
 
 def first_batch(
@@ -56,26 +49,6 @@ def wrap(rows: jax.Array, num_rows: jax.Array | int) -> jax.Array:
 def next_batch(cursor: Cursor, num_rows: jax.Array) -> Cursor:
     """The batch after `cursor`. Past the end of the rows it starts on them again."""
     return Cursor(wrap(cursor.rows + cursor.jump, num_rows), cursor.jump)
-
-
-def step_keys(key: jax.Array, step: jax.Array, count: int) -> list[jax.Array]:
-    """Keys for one step of the member that has `key`, which cost nothing where they go unused."""
-    high, low = jax.random.key_data(key)
-    own, step = scramble(scramble(high) + low), jnp.asarray(step, jnp.uint32)
-    words = (jnp.stack([scramble(own + np.uint32(use)), ~step]) for use in range(count))
-    return [jax.random.wrap_key_data(pair, impl="threefry2x32") for pair in words]
-
-
-def _random_bits(key: jax.Array, stream: int, shape: tuple[int, ...]) -> jax.Array:
-    high, low = jax.random.key_data(key)
-    start = scramble(scramble(scramble(high) + low) + np.uint32(stream))
-    places = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    return scramble(start + places * np.uint32(0x9E3779B9))
-
-
-def uniform(key: jax.Array, stream: int, shape: tuple[int, ...]) -> jax.Array:
-    """Numbers in (0, 1), other ones for each stream, at a small share of Threefry's cost."""
-    return ((_random_bits(key, stream, shape) >> 9).astype(jnp.float32) + 0.5) / 2**23
 
 
 def alias_table(weights: np.ndarray) -> np.ndarray:
@@ -100,4 +73,4 @@ def alias_table(weights: np.ndarray) -> np.ndarray:
 
 def by_weight(key: jax.Array, rows: jax.Array, aliases: jax.Array) -> jax.Array:
     """`rows`, some of them swapped as their lines of an `alias_table` say."""
-    return jnp.where(_random_bits(key, 0, rows.shape) < aliases[:, 0], rows, aliases[:, 1])
+    return jnp.where(random_bits(key, 0, rows.shape) < aliases[:, 0], rows, aliases[:, 1])

@@ -9,7 +9,7 @@ import optax
 
 from piven_jax.masking import Array
 from piven_jax.neural.contract import LossContext, Method, Outputs, Settings
-from piven_jax.neural.training.shuffling import scramble
+from piven_jax.neural.hashing import scramble
 
 # (params, model state, inputs) -> (outputs, new model state)
 Forward = Callable[[Any, Any, Any], tuple[Outputs, Any]]
