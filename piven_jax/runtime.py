@@ -1,9 +1,11 @@
 """The cores and the cache of compiled programs, set up without importing JAX."""
 
+import functools
 import os
 import re
 from pathlib import Path
 
+from piven_jax.errors import UserError
 from piven_jax.files import cache_dir
 
 CACHE_WARNING = r"Error (read|writ)ing persistent compilation cache entry for '(.*?)'"
@@ -30,6 +32,20 @@ def set_jax_defaults() -> None:
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(available_cores()))
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_dir() / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+@functools.cache
+def _first_to_compute() -> int:
+    return os.getpid()
+
+
+def check_not_forked() -> None:
+    """Call it before using JAX, which would wait for ever on threads that a fork left behind."""
+    if _first_to_compute() != os.getpid():
+        raise UserError(
+            "This process was forked from one that had used JAX, which does not survive a fork. "
+            'Start workers with multiprocessing.get_context("spawn"), or with joblib.'
+        )
 
 
 def repair_cache(warning: str) -> str | None:

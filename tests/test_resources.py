@@ -1,13 +1,18 @@
-"""Full disks, full devices and a GPU that JAX cannot use, as the commands report them."""
+"""Full disks, full devices, forks and a GPU that JAX cannot use."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import pytest
+from small_models import cheap, houses
 
+from piven_jax.errors import UserError
 from piven_jax.launch.cli import COMMANDS
+from piven_jax.neural.ensemble import fit_ensemble
 
 
 def command(body, **environment):
@@ -90,3 +95,38 @@ def test_the_users_own_device_count_is_kept(monkeypatch, setting, count):
     monkeypatch.delenv("JAX_NUM_CPU_DEVICES")
     done = command("command.announce_devices()", **dict([setting.split("=", 1)]))
     assert done.stdout == f"Devices: {count} x cpu\n"
+
+
+def in_a_fork(function):
+    """What `function` returns in a forked child, or its `UserError`."""
+
+    def answer():
+        try:
+            theirs.send(function())
+        except UserError as error:
+            theirs.send(error)
+
+    ours, theirs = multiprocessing.Pipe()
+    child = multiprocessing.get_context("fork").Process(target=answer)
+    child.start()
+    try:
+        assert ours.poll(60), "the child hangs"
+        return ours.recv()
+    finally:
+        child.kill()
+        child.join()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("method", ["auto", "piven"])
+def test_a_forked_child_predicts_or_is_told_to_spawn(method):
+    frame, prices = houses()
+    model = cheap(method).fit(frame, prices)
+    expected = model.predict(frame)
+    found = in_a_fork(lambda: model.predict(frame))
+    if method == "auto":
+        np.testing.assert_array_equal(found, expected)
+    else:
+        assert 'get_context("spawn")' in str(found)
+    assert "forked" in str(in_a_fork(lambda: fit_ensemble(frame[["area"]], prices)))

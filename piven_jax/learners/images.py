@@ -42,6 +42,7 @@ from piven_jax.neural.training.schedules import Schedule
 from piven_jax.neural.training.streaming import HISTORY, Course, Examples
 from piven_jax.progress import progress_bar
 from piven_jax.rows import Inputs
+from piven_jax.runtime import check_not_forked
 from piven_jax.scaling import Scaler, fit_scaler
 
 MOST_SIDE = 2048
@@ -90,6 +91,7 @@ class ImageEnsembles(NamedTuple):
 
     def predict(self, inputs: Inputs) -> Forecast:
         """The uncalibrated forecast."""
+        check_not_forked()
         images, source = inputs.images, _pixels(inputs.images)
         if self.stored is not None and self.stored[0] is images.checksums:
             source = self.stored[1]

@@ -23,6 +23,7 @@ from piven_jax.neural.training.programs import bounded_jit
 from piven_jax.neural.training.resuming import Resume
 from piven_jax.neural.training.teams import Team, train_teams
 from piven_jax.progress import progress_bar
+from piven_jax.runtime import check_not_forked
 from piven_jax.scaling import Scaler, fit_scaler, row_chunks
 
 _MOST_TABLE_BYTES = 2**28
@@ -123,6 +124,7 @@ class Ensemble:
             )
         if len(self.diverged) == self.recipe.num_members:
             raise UserError("Every member diverged. Lower learning_rate.")
+        check_not_forked()
         network, params, settings = self._on_device
         predict = functools.partial(
             bounded_jit(_predict, network, rule), params, (settings, *arguments)

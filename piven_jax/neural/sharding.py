@@ -9,7 +9,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from piven_jax.files import cache_dir
-from piven_jax.runtime import available_cores, has_forced_device_count
+from piven_jax.runtime import available_cores, check_not_forked, has_forced_device_count
 
 AXIS = "devices"
 
@@ -39,6 +39,7 @@ def describe_devices() -> str:
 
 def device_mesh() -> Mesh:
     """Every device of every process, along the one axis `AXIS`."""
+    check_not_forked()
     return Mesh(np.array(jax.devices()), (AXIS,))
 
 

@@ -29,7 +29,7 @@ from piven_jax.neural.training.epochs import (
     run_epochs,
 )
 from piven_jax.neural.training.resuming import Bookmark, Resume
-from piven_jax.runtime import available_cores
+from piven_jax.runtime import available_cores, check_not_forked
 
 _MOST_PROGRAMS = 8
 # Every table below this size is padded to it, which takes about a millisecond.
@@ -65,6 +65,7 @@ def workers() -> tuple[Mesh, int]:
     On one machine's CPU that is one device and a thread for each core. So every core works, and
     the model is the same, however many devices JAX was told to make.
     """
+    check_not_forked()
     if jax.default_backend() == "cpu" and jax.process_count() == 1:
         return Mesh(np.array(jax.devices()[:1]), (sharding.AXIS,)), available_cores()
     return sharding.device_mesh(), 1
