@@ -70,44 +70,6 @@ def first_model(names, path):
 
 @picture
 def distributions(names, path):
-    rows = names["new"][:2].assign(age=[22, 70], power=[180, 80])
-    forecast, costs = names["model"].predict_distribution(rows), np.linspace(0, 600, 200)
-    chances = 100 - 100 * np.array([forecast.cdf(cost) for cost in costs]).T
-    with plots.figure(path, (6, 2.8)) as drawing:
-        axes = drawing.subplots()
-        for row, own, mean in zip(rows.itertuples(), chances, forecast.mean, strict=True):
-            axes.plot(costs, own, label=f"age {row.age}, power {row.power}: mean {mean:.0f}")
-        axes.set(xlabel="cost", ylabel="chance of more, %", xlim=(0, 600), ylim=(0, None))
-        axes.legend()
-
-
-@picture
-def weights(names, path):
-    bands = (names["X"].mileage[2000:] // 5).to_numpy(int)
-    with plots.figure(path, (6, 2.8)) as drawing:
-        axes = drawing.subplots()
-        totals = {"expected": names["expected_claims"], "actual": names["claims"][2000:]}
-        for shift, (label, claims) in zip((1.5, 3.5), totals.items(), strict=True):
-            axes.bar(5 * np.arange(6) + shift, np.bincount(bands, claims), 1.9, label=label)
-        axes.set(xlabel="mileage", ylabel="claims of new policies")
-        axes.legend()
-
-
-@picture
-def around(names, path):
-    new, point = names["new"], names["point"]
-    with plots.figure(path, (6, 2.8)) as drawing:
-        axes = drawing.subplots()
-        ends = [(names[end] - new.mine).groupby(new.hour).mean() for end in ("lower", "upper")]
-        axes.bar(ends[0].index, ends[1] - ends[0], 0.8, ends[0], alpha=0.3, label="90% interval")
-        hours = new.hour + np.random.default_rng(0).uniform(-0.3, 0.3, len(new))
-        axes.plot(hours, names["minutes"][1500:] - point, "k.", ms=2, label="error of a new row")
-        axes.set(xlabel="hour", ylabel="minutes from your prediction")
-        plots.legend(drawing)
-
-
-@picture
-def distributions(names, path):
     new, costs = names["new"], np.linspace(0, 400, 81)
     rows = new.iloc[[(new.power - new.age).argmax(), (new.age - new.power).argmax()]]
     forecast = names["model"].predict_distribution(rows)
