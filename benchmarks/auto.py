@@ -14,7 +14,7 @@ from score_tables import ALPHA, COLUMNS, DEVELOPMENT, NUM_SPLITS, cases, run_ent
 
 from piven_jax import Interval, PivenRegressor
 from piven_jax.errors import UserError
-from piven_jax.learners.registry import QUALITIES
+from piven_jax.learners.contract import QUALITIES
 
 RESULTS = Path(__file__).parent / "results"
 
