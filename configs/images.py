@@ -85,6 +85,20 @@ _VARIANTS: dict[str, dict[str, Any]] = {
 }
 
 
+# `piven fit --image`: one network for each fold, on several layers of ResNet-18. The images are
+# shifted and turned a little, and never flipped. Chosen on HC18's validation subjects as well.
+_FIT = {
+    "method": "beta_nll",
+    "num_members": 1,
+    "epochs": 30,
+    "batch_size": 32,
+    "weight_decay": 0.0,
+    "schedule": {"kind": "annealed", "factor": 0.01},
+    "network": {"taps": 3},
+    "augmentation": {"rotation": 10.0, "shift": 0.08},
+}
+
+
 def _fields() -> ConfigDict:
     """Every field, with the values that the variants share."""
     config = base_config()
@@ -119,6 +133,7 @@ def _fields() -> ConfigDict:
     config.network = {
         "backbone": placeholder(str),
         "stages": placeholder(int),
+        "taps": 0,
         "weights": placeholder(str),
         "frozen": False,
         "bfloat16": False,
@@ -143,10 +158,11 @@ def get_config(dataset: str = "hc18") -> ConfigDict:
 
 
 def fit_config() -> ConfigDict:
-    """What `piven fit --image` trains: `images:folder`, without the fields that flags set."""
+    """What `piven fit --image` trains: a recipe, without the fields that flags set."""
     config = get_config("folder")
-    size, views = config.data.size, config.data.views
+    config.update(ConfigDict(_FIT))
+    config.schedule.epochs = config.get_oneway_ref("epochs")
     del config.dataset, config.num_splits, config.calibration, config.metrics, config.data
-    config.data = {"size": size, "views": views}
+    config.data = {"size": (128, 128), "views": 5}
     config.quality, config.num_folds = "default", placeholder(int)
     return config

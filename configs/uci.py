@@ -82,7 +82,7 @@ def _tuned(dataset: str) -> dict[str, Any]:
         },
         # Nobody tuned the others here. Their losses are smooth like DE's, so they borrow from it.
         **dict.fromkeys(("deep_ensemble", "point", "quantile", "multi_quantile"), deep_ensemble),
-        **dict.fromkeys(("sqr", "evidential", "mc_dropout"), deep_ensemble),
+        **dict.fromkeys(("sqr", "evidential", "mc_dropout", "beta_nll"), deep_ensemble),
     }
 
 

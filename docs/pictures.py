@@ -169,6 +169,16 @@ def own_method(names, path):
     shutil.copy("runs/point-weight/fits_sine.png", path)
 
 
+@picture
+def images(names, path):
+    rows = names["pd"].read_csv("predictions.csv").sort_values("radius").iloc[5::38]
+    with plots.figure(path, (7.4, 1.8)) as drawing:
+        for axes, row in zip(drawing.subplots(1, len(rows)), rows.itertuples(), strict=True):
+            axes.imshow(names["Image"].open(f"new_scans/{row.file}"), cmap="gray", vmin=0, vmax=255)
+            axes.set_title(f"radius {row.radius:.1f}\n{row.lower:.1f} to {row.upper:.1f}", size=9)
+            axes.set_axis_off()
+
+
 def main():
     sys.path.insert(0, str(GUIDE.parents[1] / "tests"))
     from examples import run_page

@@ -3,13 +3,15 @@
   piven images --config=images:hc18 --workdir=runs/first               # minutes on a CPU
   piven images --config=images:hc18 --methods=piven,qd --workdir=runs  # runs/hc18/METHOD
   piven images --config=images:folder --config.data.labels=labels.csv --workdir=runs/mine
+  piven images --config=images:folder --config.dataset=tfds:NAME --workdir=runs/theirs
   piven predict --model=runs/mine --data=new_images --out=predictions.csv
 
 Configs: hc18, folder, and the paper's imdb and bone_age, which want a GPU.
-Methods: piven, qd, qd_plus, deep_ensemble, poo, moi, point, quantile, or module:name.
+Methods: piven, qd, qd_plus, deep_ensemble, beta_nll, poo, moi, point, quantile, multi_quantile,
+evidential, or module:name.
 Fields: method, alpha, seed, num_members, num_splits, epochs, batch_size, learning_rate,
-weight_decay, clip_norm, bound_bias, aggregation, calibration, and NAME under loss, schedule, data,
-network and augmentation. More epochs or splits extend a finished run.
+weight_decay, clip_norm, bound_bias, aggregation, calibration, optimizer, metrics, and NAME under
+loss, schedule, data, network and augmentation. More epochs or splits extend a finished run.
 
 The flags from --separator to --header_line say how to read the labels of images:folder.
 """

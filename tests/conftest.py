@@ -70,3 +70,12 @@ def piven():
         return subprocess.run(_command(arguments), **options)
 
     return run
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """An image run's three plots take longer than its training."""
+    monkeypatch.setattr("piven_jax.reports.image_plots.draw_run", lambda *arguments: [])
+    monkeypatch.setattr(
+        "piven_jax.reports.plots.sorted_intervals", lambda path, *a, **k: path.touch()
+    )

@@ -17,7 +17,8 @@ from piven_jax.model.fitting import Plan
 from piven_jax.neural.methods import METHODS
 
 # The baselines from other papers have tests of their own, in test_baselines.py.
-NEURAL = [name for name in METHODS if name not in ("sqr", "evidential", "mc_dropout", "dual_aqd")]
+BASELINES = ("sqr", "evidential", "mc_dropout", "dual_aqd", "beta_nll")
+NEURAL = [name for name in METHODS if name not in BASELINES]
 EVERY_METHOD = ["auto", *NEURAL, *FORESTS]
 EACH_KIND = ["auto", "piven", *FORESTS]
 

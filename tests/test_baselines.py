@@ -38,6 +38,17 @@ def test_the_evidential_loss_is_the_papers_equation():
     assert found == pytest.approx(np.mean(likelihood + 0.3 * abs(error) * (2 * nu + alpha)), 1e-5)
 
 
+def test_beta_nll_is_the_likelihood_with_gradients_scaled_by_the_spread():
+    raw, spread = {"mean": POINTS, "variance": -POINTS}, np.log1p(np.exp(-POINTS)) ** 0.5
+    loss = jax.jit(jax.value_and_grad(METHODS["beta_nll"].loss))
+    value, gradients = loss(raw, TARGETS, {}, None)
+    assert value == pytest.approx(-stats.norm.logpdf(TARGETS, POINTS, spread).mean(), 1e-4)
+    scores = (POINTS - TARGETS) / spread
+    np.testing.assert_allclose(gradients["mean"], scores / 20, rtol=1e-3)
+    by_variance = (1 - scores**2) / (2 * spread) * special.expit(-POINTS)
+    np.testing.assert_allclose(gradients["variance"], by_variance / 20, rtol=1e-3, atol=1e-6)
+
+
 def test_dual_aqd_is_the_papers_equation_and_its_weight_follows_the_coverage():
     lower, upper, method = POINTS - 1, POINTS + 0.5, METHODS["dual_aqd"]
     worst = abs(POINTS - TARGETS).max()

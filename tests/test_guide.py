@@ -17,6 +17,8 @@ PAGES = sorted(page for page in GUIDE.glob("*.md") if page.stem != "README")
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_examples_run(page, tmp_path, monkeypatch):
+    if page.stem == "images":
+        pytest.importorskip("tensorflow_datasets")
     monkeypatch.chdir(tmp_path)
     names = run_page(page)
     if check := globals().get(f"check_{page.stem.replace('-', '_')}"):
@@ -118,3 +120,9 @@ def check_scoring(names):
     assert "Coverage broke in 2025-07 and has not recovered" in Path("scores.html").read_text(
         "utf-8"
     )
+
+
+def check_images(names):
+    rows = pd.read_csv("predictions.csv")
+    assert 0.8 < rows.radius.between(rows.lower, rows.upper).mean() < 0.98
+    assert (rows.upper - rows.lower).mean() < 2.5  # Without the images it would be 4.5.

@@ -19,7 +19,7 @@ BOUNDS = ["lower", "point", "upper"]
 FIELDS = {k: v for k, v in TINY.items() if k not in ("num_splits", "data.subject_column")} | {
     **{"network.backbone": "densenet", "network.weights": "", "network.frozen": False},
     **{"num_folds": 2, "epochs": 12, "method": "piven", "clip_norm": 0},
-    **{"loss.beta": 0.5, "loss.softness": 160},
+    **{"loss.beta": 0.5, "loss.softness": 160, "augmentation.rotation": 0},
 }
 
 
@@ -105,6 +105,25 @@ def test_a_bad_image_keeps_its_row_in_predictions_and_stops_a_fit(model, tmp_pat
     np.testing.assert_allclose(rows[BOUNDS], whole[BOUNDS], atol=1e-2)
     with pytest.raises(SystemExit, match=r"01\.png is missing; 03\.png is damaged.*line 7 has no"):
         fit(labels, tmp_path / "model")
+
+
+def test_weights_steer_training(tmp_path):
+    """Every image is listed twice, with targets 200 apart. The lower one counts 20 times."""
+    labels = write_folder(tmp_path / "scans", 30)
+    table = pd.read_csv(labels)
+    both = pd.concat([table.assign(weight=20), table.assign(target=table.target + 200, weight=1)])
+    both.to_csv(labels, index=False)
+    fit(labels, tmp_path / "model", "--weight=weight", "--calibration=none")
+    points = predicted(tmp_path / "model", labels, tmp_path / "out.csv").point[:30]
+    assert (points - table.target).mean() < 50  # Without weights it would be 100.
+
+
+def test_a_stored_model_predicts_what_it_did(tmp_path):
+    stored = OLD.with_name("images_v2")
+    rows = predicted(stored, write_folder(tmp_path, 6, seed=3), tmp_path / "out.csv")
+    np.testing.assert_allclose(
+        rows[BOUNDS], pd.read_csv(stored / "expected.csv")[BOUNDS], atol=0.01
+    )
 
 
 def test_an_old_workdir_is_calibrated_for_other_levels(fresh, labels, tmp_path, capsys):

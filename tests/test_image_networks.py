@@ -49,6 +49,7 @@ DENSE_COUNT = 27 * 24 + sum(110 * c for c in DENSE_INPUTS) + 60 * 62 + 96 * 98 +
     ("backbone", "count", "shape"),
     [
         (ResNet18(4), 11_176_512, (2, 2, 512)),
+        (ResNet18(4, taps=4), 11_176_512, (2, 2, 2 * 256 + 2 * 512)),
         (VGG16(5), 14_714_688, (2, 2, 512)),
         (DenseNet(3), DENSE_COUNT, (16, 16, 132)),
     ],
@@ -112,6 +113,18 @@ def test_fine_tuning_starts_every_member_from_the_pretrained_weights(tmp_path):
     assert not np.array_equal(*params["Dense_0"]["kernel"])
 
 
+def test_taps_are_the_roots_of_earlier_maps_pooled_to_the_last():
+    images = np.float32(RANDOM.random((1, 12, 12, 3)))
+    shapes = jax.eval_shape(ResNet18(2).init, jax.random.key(0), images)
+    variables = jax.tree.map(lambda a: np.float32(0.02 * RANDOM.random(a.shape)), shapes)
+    backbones = ResNet18(1), ResNet18(2), ResNet18(2, taps=3)
+    early, last, tapped = jax.jit(lambda v: [it.apply(v, images) for it in backbones])(variables)
+    np.testing.assert_allclose(tapped[..., -128:] ** 2, last + 1e-3, rtol=1e-4)
+    for cell, cells in {0: slice(2), 1: slice(2, 3)}.items():  # Three columns pool to two.
+        mean = np.mean(early[0, cells, cells], axis=(0, 1))
+        np.testing.assert_allclose(tapped[0, cell, cell, :64] ** 2, mean + 1e-3, rtol=1e-4)
+
+
 def test_attention_is_a_weighted_mean():
     maps = np.broadcast_to(np.float32([1, -2, 3]), (2, 4, 4, 3))
     pool = jax.jit(lambda key: AttentionPooling().init_with_output(key, maps, False)[0])
@@ -137,14 +150,19 @@ def test_flips_and_warps_happen_as_often_as_asked():
 
 
 @pytest.mark.parametrize(
-    ("kind", "expected"), [("step", [8, 4, 4, 2, 2, 1]), ("plateau", [8, 8, 8, 8, 4, 4])]
+    ("kind", "expected"),
+    [
+        ("step", [8, 4, 4, 2, 2, 1]),
+        ("plateau", [8, 8, 8, 8, 4, 4]),
+        ("annealed", [6, 4, 4, 4, 4, 4]),
+    ],
 )
 def test_schedules(kind, expected):
     rates, seen = Rates(np.array([8.0]), np.array([0])), []
     for improved in (True, False, True, False, False, False):
         rates = Schedule(kind, 2, 0.5).after_epoch(rates, np.array([improved]))
         seen.append(rates.rate[0])
-    assert seen == expected
+    assert seen == pytest.approx(expected)
 
 
 def test_a_sharded_padded_step_follows_the_gradient_of_the_whole_batch(started):

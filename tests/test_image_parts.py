@@ -23,6 +23,7 @@ from piven_jax.neural.training.resuming import Resume
 
 tfds = pytest.importorskip("tensorflow_datasets")
 save_file = pytest.importorskip("safetensors.numpy").save_file
+pytestmark = pytest.mark.usefixtures("no_plots")
 BOUNDS = ["lower", "point", "upper"]
 RANDOM = np.random.default_rng(0)
 IMAGES = RANDOM.integers(0, 256, (18, 8, 8, 3), np.uint8)

@@ -18,6 +18,7 @@ from piven_jax.neural.training.checkpoints import Checkpoints
 from piven_jax.neural.training.image_programs import Programs
 from piven_jax.neural.training.streaming import first_progress
 
+pytestmark = pytest.mark.usefixtures("no_plots")
 ENDLESS = "--config.epochs=100000"
 
 

@@ -16,6 +16,7 @@ from piven_jax.errors import UserError
 from piven_jax.experiments import images, report
 from piven_jax.learners import images as learner
 
+pytestmark = pytest.mark.usefixtures("no_plots")
 FIXTURE = Path(__file__).parent / "fixtures" / "images_v1"
 BOUNDS = ["lower", "point", "upper"]
 
@@ -129,6 +130,17 @@ def test_a_damaged_checkpoint_falls_back_to_the_same_result(finished, copy, labe
     images.run(tiny(labels, epochs=20), copy)
     assert "Falling back to step 50" in capsys.readouterr().err
     assert same("predictions.csv", copy, finished)
+
+
+def test_a_calibrated_run_keeps_its_raw_scores_and_its_own_folder(copy, labels, tmp_path):
+    fields = {"epochs": 2, "num_splits": 1, "calibration": "cross"}
+    (results,) = images.run(tiny(labels, **fields), tmp_path / "run")
+    assert results["uncalibrated"]["picp"]["mean"] < 0.8 < results["summary"]["picp"]["mean"]
+    wide = predictions(tmp_path / "run")
+    rows = predicted(tmp_path / "run", labels, tmp_path / "out.csv", alpha=0.5).iloc[wide.row]
+    assert (rows.upper.to_numpy() < wide.upper).all()
+    with pytest.raises(UserError, match="its calibration is"):
+        images.run(tiny(labels, epochs=20, calibration="cross"), copy)
 
 
 def test_a_run_that_diverges_says_so(labels, tmp_path):

@@ -17,6 +17,7 @@ from piven_jax.data.tables.reading import read_table
 from piven_jax.data.tables.schema import read_target
 from piven_jax.data.tables.table import Table
 from piven_jax.errors import UserError
+from piven_jax.experiments.own_code import with_code
 from piven_jax.folds import hash_rows
 from piven_jax.messages import say, tell
 from piven_jax.model import diagnostics, fitting, saving
@@ -54,7 +55,8 @@ def _fit_resumably(prepared: Prepared, checkpoints: Path) -> tuple[Model, HeldOu
 
     rows = prepared.rows
     hashes = hash_rows(rows.inputs.features, rows.targets, rows.folds)
-    digest = hashlib.sha256(repr(prepared.plan).encode() + hashes.tobytes()).hexdigest()[:16]
+    job = with_code(dataclasses.asdict(prepared.plan)), np.asarray(rows.weights).tolist()
+    digest = hashlib.sha256(repr(job).encode() + hashes.tobytes()).hexdigest()[:16]
     checkpoints.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(checkpoints / f"{digest}.lock"):
         return fitting.fit(prepared, progress=True, resume=Resume(checkpoints / digest, 1.0))

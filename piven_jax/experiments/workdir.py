@@ -20,7 +20,16 @@ from piven_jax.neural import distributed, sharding
 FORMAT_VERSION = 1
 _LIBRARIES = ("piven-jax", "jax", "jaxlib", "flax", "optax", "numpy", "scikit-learn")
 _LOCK = ".lock"
-_OFF_IF_ABSENT = ("calibration", "drop", "metrics", "network", "optimizer", "own_network", "parts")
+_OFF_IF_ABSENT = (
+    "calibration",
+    "drop",
+    "metrics",
+    "network",
+    "optimizer",
+    "network.taps",
+    "own_network",
+    "parts",
+)
 
 
 def _read_versioned(path: Path) -> dict[str, Any]:

@@ -76,6 +76,20 @@ def _gaussian_loss(outputs: Outputs, targets: Array, settings: Settings, mask: A
     return losses.gaussian_loss(*_moments(outputs), targets, mask)
 
 
+def _beta_nll(outputs: Outputs, targets: Array, settings: Settings, mask: Array) -> Array:
+    """Seitzer et al. 2022, with beta 0.5: each row's gradient is scaled by its standard deviation.
+
+    The value stays the plain likelihood's, which can be compared between epochs.
+    """
+
+    def scaled_gradient(values: Array) -> Array:
+        fixed = jax.lax.stop_gradient(values)
+        return fixed + jax.lax.stop_gradient(jnp.sqrt(variances)) * (values - fixed)
+
+    means, variances = _moments(outputs)
+    return losses.gaussian_loss(scaled_gradient(means), scaled_gradient(variances), targets, mask)
+
+
 def _gaussian(outputs: Outputs, settings: Settings) -> Interval:
     return gaussian_interval(*_moments(outputs), alpha=settings["alpha"])
 
@@ -242,6 +256,13 @@ METHODS: dict[str, Method] = {
         aggregations={"gaussian": _merged_gaussians},
         quantiles=_gaussian_quantiles,
         perturb=_fast_gradient_sign,
+    ),
+    "beta_nll": Method(
+        output_biases={"mean": 0.0, "variance": 0.0},
+        loss=_beta_nll,
+        interval=_gaussian,
+        aggregations={"gaussian": _merged_gaussians},
+        quantiles=_gaussian_quantiles,
     ),
     "poo": Method(
         output_biases={**_BOUNDS, "point": 0.01},

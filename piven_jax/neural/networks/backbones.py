@@ -128,20 +128,36 @@ class _ResidualBlock(nn.Module):
 
 
 class ResNet18(Backbone):
-    """ResNet-18 without its pooling and classifier."""
+    """ResNet-18 without its pooling and classifier.
+
+    Attributes:
+      taps: above 0, the maps of so many of the last blocks lie side by side, pooled to one size.
+        Their square roots are taken, since a few large values would drown the rest.
+    """
 
     STAGES = range(5)
+
+    taps: int = 0
 
     @nn.nowrap
     def layers(self, maps: jax.Array, train: bool) -> jax.Array:
         maps = convolution(64, 7, self.dtype, "conv1", stride=2)(maps)
         maps = nn.relu(batch_norm(train, self.dtype, "bn1")(maps))
         maps = nn.max_pool(maps, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        outputs = [maps]
         for stage in range(self.stages):
             for block, stride in enumerate((2 if stage else 1, 1)):
                 name = f"layer{stage + 1}_{block}"
                 maps = _ResidualBlock(64 * 2**stage, stride, self.dtype, name=name)(maps, train)
-        return maps
+                outputs.append(maps)
+        if not self.taps:
+            return maps
+        pooled = []
+        for tap in outputs[-self.taps :]:
+            while tap.shape[1:3] != maps.shape[1:3]:
+                tap = nn.avg_pool(tap, (2, 2), (2, 2), "SAME", count_include_pad=False)
+            pooled.append(tap)
+        return jnp.sqrt(jnp.concatenate(pooled, axis=-1) + 1e-3)  # Its slope at 0 stays finite.
 
 
 BACKBONES: dict[str, type[Backbone]] = {"densenet": DenseNet, "vgg16": VGG16, "resnet18": ResNet18}

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import unflatten_dict
 
-from piven_jax.errors import UserError, unknown
+from piven_jax.errors import UserError, check_at_least, unknown
 from piven_jax.imports import import_object
-from piven_jax.neural.networks.backbones import BACKBONES, batch_norm, convolution
+from piven_jax.neural.networks.backbones import BACKBONES, ResNet18, batch_norm, convolution
 from piven_jax.neural.networks.heads import Head
 from piven_jax.neural.networks.modules import ModuleBackbone
 
@@ -32,6 +32,7 @@ class Architecture:
       backbone: "densenet", "vgg16", "resnet18", or the "module:name" of a `ModuleBackbone`'s
         module. That has no stages, and without a safetensors file of its own it is not frozen.
       stages: how many of the backbone's to keep; None for all.
+      taps: for resnet18 alone; see `ResNet18`.
       weights: a name on the Hugging Face Hub, or a safetensors file; None to start from scratch.
       frozen: whether the backbone keeps those weights. All members then share it.
       bfloat16: whether the backbone computes in it.
@@ -52,6 +53,7 @@ class Architecture:
     hidden: tuple[int, ...] = ()
     dropout: tuple[float, ...] = (0.0,)
     activation: str = "relu"
+    taps: int = 0
 
     def __post_init__(self) -> None:
         for name in ("convolutions", "hidden", "dropout"):
@@ -74,6 +76,7 @@ class Architecture:
         for name in ("convolutions", "hidden"):
             if not all(isinstance(units, int) and units > 0 for units in getattr(self, name)):
                 raise UserError(f"network.{name} must list whole numbers above 0.")
+        check_at_least("network.taps", self.taps, 0)
         are_rates = all(isinstance(rate, int | float) and 0 <= rate < 1 for rate in self.dropout)
         if not are_rates or len(self.dropout) != len(self.hidden) + 1:
             raise UserError(
@@ -96,7 +99,8 @@ class Architecture:
             return ModuleBackbone(import_object(self.backbone, "backbone"), name=name)
         kind = BACKBONES[self.backbone]
         stages = kind.STAGES[-1] if self.stages is None else self.stages
-        return kind(stages, jnp.bfloat16 if self.bfloat16 else jnp.float32, name=name)
+        more = {"taps": self.taps} if kind is ResNet18 else {}
+        return kind(stages, jnp.bfloat16 if self.bfloat16 else jnp.float32, name=name, **more)
 
     def map_shape(self, size: tuple[int, int]) -> tuple[int, ...]:
         """The shape of the backbone's maps of one image of this height and width."""

@@ -272,7 +272,7 @@ class Programs:
     def backbone_identity(self) -> tuple[object, ...]:
         """All that a frozen backbone's features depend on: its code, weights and backend."""
         design, weights = self.blueprint.network.architecture, jax.device_get(self.frozen)
-        code: object = design.backbone, design.stages, design.bfloat16
+        code: object = design.backbone, design.stages, design.bfloat16, design.taps
         if design.is_own:
             images = np.zeros((1, *self.blueprint.size, 3), np.float32)
             code = jax.jit(design.make_backbone().apply).lower(weights, images).as_text()

@@ -7,7 +7,7 @@ import numpy as np
 
 from piven_jax.errors import UserError, check_at_least, unknown
 
-_KINDS = ("step", "plateau")
+_KINDS = ("step", "plateau", "annealed")
 
 
 class Rates(NamedTuple):
@@ -23,7 +23,7 @@ class Schedule:
 
     Attributes:
       kind: "step" counts every epoch; "plateau" only those in a row with no new lowest
-        validation loss.
+        validation loss; "annealed" gets there along half a cosine, and stays.
     """
 
     kind: str = "step"
@@ -39,6 +39,10 @@ class Schedule:
 
     def after_epoch(self, rates: Rates, improved: np.ndarray) -> Rates:
         """The next epoch's rates, given which members reached a new lowest validation loss."""
+        if self.kind == "annealed":
+            angles = np.pi * np.minimum([rates.waited, rates.waited + 1], self.epochs) / self.epochs
+            before, after = self.factor + (1 - self.factor) * (1 + np.cos(angles)) / 2
+            return Rates(rates.rate * after / before, rates.waited + 1)
         waited = np.where(improved & (self.kind == "plateau"), 0, rates.waited + 1)
         falls = waited >= self.epochs
         rate = np.where(falls, rates.rate * self.factor, rates.rate)
