@@ -40,6 +40,19 @@ def data_dir():
     return Path(os.environ["PIVEN_DATA_DIR"])
 
 
+@pytest.fixture
+def read(tmp_path):
+    """Writes text or bytes to a file, and reads that as a table. Keywords are `ReadOptions`."""
+    from piven_jax.data.tables.options import ReadOptions
+    from piven_jax.data.tables.reading import read_table
+
+    def write_and_read(text, name="t.csv", **options):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_table(tmp_path / name, ReadOptions(**options))
+
+    return write_and_read
+
+
 def _command(arguments):
     return [sys.executable, "-m", "piven_jax.launch.cli", *map(str, arguments)]
 

@@ -39,15 +39,6 @@ PLAIN = as_text()
 SEMICOLONS = as_text(delimiter=";")
 
 
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(text, name="t.csv", **options):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_table(tmp_path / name, ReadOptions(**options))
-
-    return write_and_read
-
-
 def column(*cells):
     return as_text([["x", "row"], *[[cell, "a"] for cell in cells]])
 

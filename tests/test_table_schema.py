@@ -1,7 +1,6 @@
-"""How columns are treated, encoded and flagged."""
+"""How a schema encodes and flags rows, and how it is stored."""
 
 import json
-import uuid
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +9,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from piven_jax.data.tables import dense as dense_form
-from piven_jax.data.tables.dense import Dense, fit_dense
-from piven_jax.data.tables.leaks import find_leaks
-from piven_jax.data.tables.options import ReadOptions
-from piven_jax.data.tables.reading import read_table
 from piven_jax.data.tables.schema import Schema, fit_schema, join_flags, read_target
 from piven_jax.errors import UserError
 
@@ -43,20 +37,6 @@ def houses():
 @pytest.fixture(scope="module")
 def schema():
     return fit_schema(houses(), target="price")
-
-
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(text, **options):
-        (tmp_path / "t.csv").write_text(text, encoding="utf-8")
-        return read_table(tmp_path / "t.csv", ReadOptions(**options))
-
-    return write_and_read
-
-
-def treatment(values, name="x", **choices):
-    frame = pd.DataFrame({name: values, "other": np.sin(np.arange(len(values)))})
-    return fit_schema(frame, **choices).describe()[name]
 
 
 def flags_of(schema, rows):
@@ -206,160 +186,10 @@ def test_only_cycles_that_the_rows_went_round_are_learned():
         ("MS", "trend, time of year"),
         ("YS", "trend"),
     ]:
-        assert treatment(pd.date_range("1990-01-01", periods=60, freq=step)).endswith(f"as {parts}")
+        frame = pd.DataFrame({"x": pd.date_range("1990-01-01", periods=60, freq=step)})
+        assert fit_schema(frame).describe()["x"].endswith(f"as {parts}")
     workdays = fit_schema(pd.DataFrame({"day": pd.bdate_range("2024-01-01", periods=40)}))
     assert flags_of(workdays, pd.DataFrame({"day": ["2024-01-13"]})) == ["unseen_category:day"]
-
-
-@pytest.mark.parametrize(
-    ("values", "name", "expected"),
-    [
-        ([f"{i:04}" for i in range(40)], "x", "not learned: an id"),
-        (range(500, 540), "customer_id", "not learned: an id"),
-        (range(40), "Unnamed: 0", "not learned: a row number"),
-        (range(1980, 2020), "year", "number"),
-        ([11, 12] * 20, "storeId", "category"),
-        (["020", "120"] * 20, "x", "category"),
-        (["None", "NA", "brick", "NA"] * 10, "x", "category with 3 levels"),
-        (["1", "2", "3", "4+"] * 10, "x", "category with 4 levels"),
-        (["Red", " RED", "red.", "blue"] * 10, "x", "category with 2 levels"),
-        (["x", None] * 20, "x", "category with 1 level ('x'); 20 gaps"),
-        (["36 months", "60 months"] * 20, "x", "number in months from 36 to 60"),
-        (range(20240101, 20240131), "x", "date"),
-        (["08:30", "17:45"] * 20, "x", "time of day"),
-        (pd.to_timedelta(range(40), "min"), "x", "number from 0 to 2340"),
-    ],
-)
-def test_kinds_of_column(values, name, expected):
-    assert treatment(values, name).startswith(expected)
-
-
-def test_the_user_can_overrule_the_kind():
-    assert treatment([1, 2] * 20, categorical=["X"]).startswith("category")
-    assert treatment(["0530", "1745"] * 20, numeric=["x"]) == "number from 530 to 1745"
-    assert treatment(range(40), ignore={"x": "the subject"}) == "not learned: the subject"
-    with pytest.raises(UserError, match="Pick one"):
-        treatment(range(40), categorical=["x"], numeric=["x"])
-
-
-def test_a_stray_word_does_not_turn_numbers_into_categories(read):
-    text = "rooms,y\n" + "1,5\n2,6\n3,7\n" * 10 + "three,8\n"
-    with pytest.raises(UserError, match=r"line 32, column 'rooms': 'three'.*--missing='three'"):
-        fit_schema(read(text))
-    assert fit_schema(read(text, missing=["three"])).describe()["rooms"].endswith("3; 1 gap")
-
-
-AMOUNTS = np.arange(200) * 37 % 150 + 20
-
-
-def amounts(spell, odd=None):
-    cells = [odd(v) if odd and row % 50 == 7 else spell(v) for row, v in enumerate(AMOUNTS)]
-    return pd.DataFrame({"x": cells, "y": np.arange(200) % 3})
-
-
-@pytest.mark.parametrize(
-    ("spell", "scale"),
-    [
-        (lambda v: f"{10 * v:,} sq. ft.", 10),
-        (lambda v: f"{v} miles per hour", 1),
-        (lambda v: f"{v // 60}h {v % 60}m" if v >= 60 else f"{v} min", 60),
-        (lambda v: f"PT{v // 60}H{v % 60}M", 60),
-        (lambda v: str(pd.Timedelta(hours=v)), 3600),
-        (lambda v: f"{v}:00:00", 3600),
-        (lambda v: f"{v // 60}:{v % 60:02}:00" if v >= 60 else f"{v}:00", 60),
-    ],
-)
-def test_amounts_and_durations_are_numbers(spell, scale):
-    frame = amounts(spell)
-    schema = fit_schema(frame, target="y")
-    assert not schema.warnings
-    np.testing.assert_array_equal(schema.encode(frame).features[:, 0], scale * AMOUNTS)
-    assert schema.encode(frame[:1]).features.tolist() == [[scale * AMOUNTS[0]]]
-
-
-@pytest.mark.parametrize(
-    "spell",
-    [
-        *("USD {}", "approx. {} kg", "${}/night", "{} - 300", "<{}", "{}'11\""),
-        *("{} years 3 months", "Rs.{} Lakh"),
-    ],
-)
-def test_amounts_that_are_not_read_as_numbers_get_a_warning(spell):
-    [warning] = fit_schema(amounts(spell.format), target="y").warnings
-    assert "looks like an amount but cannot be read as a number" in warning
-
-
-def test_odd_cells_among_numbers_are_gaps_or_the_remedy_makes_them_so(read):
-    for every, options in [(20, {}), (3, {"numeric": ["x"]})]:
-        odd = np.arange(200) % every == 7 % every
-        cells = [f"{v} - {v + 30}" if gap else v for v, gap in zip(AMOUNTS, odd, strict=True)]
-        table = read(pd.DataFrame({"x": cells, "y": np.arange(200) % 7}).to_csv(index=False))
-        if options:
-            assert "pass --numeric='x'" in fit_schema(table).warnings[0]
-        schema = fit_schema(table, **options)
-        encoded = schema.encode(table)
-        np.testing.assert_array_equal(encoded.features[:, 0], np.where(odd, np.nan, AMOUNTS))
-        assert "is read as a gap" in schema.warnings[0] and encoded.warnings == schema.warnings
-
-
-def test_odd_targets_and_dates_have_a_remedy_that_needs_no_editing(read):
-    rows = [f"2024-01-{day:02},{day}" for day in range(1, 21)]
-    text = "\n".join(["day,y", *rows, *(f"week {day},{day} - 9" for day in range(4))])
-    with pytest.raises(UserError, match=r"pass --missing='y:\*' to read them as gaps"):
-        read_target(read(text), "y")
-    with pytest.raises(UserError, match=r"pass --missing='day:\*' to read them as gaps"):
-        fit_schema(read(text))
-    table = read(text, missing=["y:*", "day:*"])
-    assert read_target(table, "y")[1].tolist() == list(range(1, 21))
-    assert [column.gaps for column in fit_schema(table).columns] == [4, 4]
-
-
-def test_labels_with_a_day_and_month_get_no_warning():
-    cells = [f"{v % 28 + 1}-{['Jan', 'Sep'][v % 2]}" if v % 3 else "Vacant now" for v in AMOUNTS]
-    assert not fit_schema(pd.DataFrame({"ready": cells})).warnings
-
-
-def test_an_advised_marker_leaves_the_other_columns_alone(read):
-    text = amounts("{} bhp".format, lambda v: "1").to_csv(index=False)
-    with pytest.raises(UserError, match="--missing='x:1' if"):
-        fit_schema(read(text))
-    table = read(text, missing=["X:1"])
-    assert (np.isnan(table.numbers("x")).sum(), np.isnan(table.numbers("y")).sum()) == (4, 0)
-    assert np.isnan(fit_schema(table).encode([["1", 1]]).features).tolist() == [[True, False]]
-    assert "names no column" in fit_schema(read(text, missing=["1", "z:1"])).warnings[0]
-    frame = amounts(str, lambda v: 999).assign(y=np.arange(200) + 900)
-    assert "pass --missing='x:999'." in fit_schema(read(frame.to_csv(index=False))).warnings[0]
-    assert "pass --missing=999." in fit_schema(read(frame.x.to_csv(index=False))).warnings[0]
-
-
-@pytest.mark.parametrize(
-    ("values", "warning"),
-    [
-        ([-200] * 5 + list(range(30)), "-200 is repeated"),
-        ([9999] * 5 + list(range(30)), "9999 is repeated"),
-        (range(45300, 45335), "spreadsheet's day numbers"),
-        ([f"{i} {['kg', 'g', 'lb'][i % 3]}" for i in range(35)], "treated as text"),
-        (range(1, 36), "counts the rows"),
-    ],
-)
-def test_doubtful_columns_are_warned_of(values, warning):
-    noise = np.sin(np.arange(35))
-    [found] = fit_schema(pd.DataFrame({"x": values, "a": noise, "b": -noise})).warnings
-    assert warning in found
-
-
-def test_every_level_has_a_code_and_the_dense_form_pools_the_rare_ones():
-    counts = np.concatenate([np.arange(155, 5, -1), [4, 2, 1]])
-    codes = np.repeat(np.arange(153), counts)
-    frame = pd.DataFrame({"x": [f"level {900 - code}" for code in codes]})
-    schema = fit_schema(frame)
-    features = schema.encode(frame).features
-    np.testing.assert_array_equal(features[:, 0], codes)
-    dense = fit_dense(features, schema.categorical)
-    assert dense.apply(features).sum(axis=0).tolist() == [*counts[:99], counts[99:].sum()]
-    assert dense.pool(np.array([[3], [152], [np.nan]])).tolist() == [[3], [99], [99]]
-    few = np.array([[0.0]] * 95 + [[1]] * 5 + [[2]] * 4 + [[3]])
-    assert fit_dense(few, [True]).apply(few).sum(axis=0).tolist() == [95, 5, 5]
 
 
 def listings():
@@ -403,28 +233,6 @@ def test_new_rows_may_lack_what_looks_like_an_id_or_free_text():
     assert list(encoded.flags) == ["unseen_category:agent", "new_gap:size"]
     with pytest.raises(UserError, match="lacks the column 'floor'"):
         schema.encode(listings().drop(columns="floor"))
-
-
-@pytest.mark.parametrize(
-    ("spell", "expected"),
-    [
-        (lambda i: f"{['red', 'blue', 'green'][i % 3]} chair {i}", "free text"),
-        (lambda i: f"{i} {['Elm', 'Oak', 'Ash'][i % 3]} {chr(65 + i % 20)} St", "free text"),
-        (lambda i: "红蓝绿"[i % 3] + "色的椅子" + chr(0x4E00 + i), "free text"),
-        (lambda i: str(uuid.uuid5(uuid.NAMESPACE_OID, str(i))), "not learned: an id"),
-        (lambda i: f"{['ORD', 'RET'][i % 2]}-2024-{i:05}", "not learned: an id"),
-        (lambda i: f"Order {i}", "not learned: an id"),
-        (lambda i: f"scans/img_{i}.png", "not learned: an id"),
-        (lambda i: f"c{i % 190}", "not learned: an id"),
-        (lambda i: f"c{i % 150}", "category with 150 levels"),
-    ],
-)
-def test_text_is_told_from_ids(spell, expected):
-    frame = pd.DataFrame({"x": list(map(spell, range(200))), "other": np.sin(range(200))})
-    schema = fit_schema(frame)
-    assert schema.describe()["x"].startswith(expected)
-    assert not schema.warnings
-    assert fit_schema(frame, text=["x"]).text_names == ["x"]
 
 
 def test_mismatched_rows_get_short_errors(schema):
@@ -506,67 +314,3 @@ def test_a_schema_survives_json_and_flags_no_training_row(rows):
     loaded = Schema.from_json(json.loads(json.dumps(schema.to_json(), allow_nan=False)))
     assert loaded == schema
     assert not loaded.encode(frame).flags
-
-
-def test_the_dense_form_fills_and_spreads(monkeypatch):
-    train = np.array([[1, 0, 5], [2, 2, np.nan], [9, 1, 7]] * 2)
-    categorical = np.array([False, True, False])
-    dense = Dense.from_arrays(fit_dense(train, categorical).to_arrays())
-    new = np.array([[np.nan, 2, np.nan], [4, np.nan, 8], [4, 3, 8]])
-    assert dense.apply(new).tolist() == [[2, 6, 0, 0, 1, 1], *[[4, 8, 0, 0, 0, 0]] * 2]
-    format_1 = {name: dense.to_arrays()[name] for name in ("levels", "medians", "had_gaps")}
-    np.testing.assert_array_equal(Dense.from_arrays(format_1).apply(new), dense.apply(new))
-    monkeypatch.setattr(dense_form, "MAX_DENSE_CELLS", 35)
-    with pytest.raises(UserError, match="6 rows have 6 columns"):
-        fit_dense(train, categorical)
-
-
-def leaks_in(data, targets):
-    schema = fit_schema(data)
-    features = schema.encode(data).features
-    return find_leaks(features, schema.categorical, schema.feature_names, np.asarray(targets))
-
-
-def test_columns_that_give_the_target_away():
-    random = np.random.default_rng(0)
-    frame = pd.DataFrame(random.uniform(1, 9, (300, 8)), columns=list("abcdefgh"))
-    frame["kind"] = random.choice(list("xyz"), 300)
-    gappy = frame.assign(b=frame.b.mask(frame.index < 30))
-    for data, targets, words in [
-        (frame, np.exp(frame.c), "Column 'c' gives"),
-        (frame, frame.kind.map({"x": 1.0, "y": 5, "z": 2}), "Column 'kind' gives"),
-        (gappy, frame.b + frame.e - 2 * frame.g, "Columns 'b', 'e', 'g' together"),
-        (frame, (frame.a * frame.d).round(2), "Columns 'a', 'd' together"),
-    ]:
-        [warning] = leaks_in(data, targets)
-        assert words in warning
-    assert not leaks_in(frame, frame.a + frame.b + random.normal(0, 0.2, 300))
-    assert not leaks_in(frame, np.ones(300))
-    frame.loc[0, "a"] = 1e12
-    assert not leaks_in(frame, np.append(1e12, random.normal(size=299)))
-
-
-@pytest.mark.parametrize(
-    ("name", "target", "options", "shape", "mean", "unused"),
-    [
-        ("california.csv", "median_house_value", {}, (20640, 9), 206855.82, []),
-        ("AmesHousing.txt", "SalePrice", {}, (2930, 79), 180796.06, ["Order", "PID"]),
-        ("bike_hour.csv", "cnt", {}, (17379, 18), 189.463, ["instant"]),
-        ("student-por.csv", "G3", {}, (649, 32), 11.906, []),
-        ("AirQualityUCI.csv", "CO(GT)", {"missing": ["-200"]}, (7674, 19), 2.15275, []),
-        ("AirQualityUCI.xlsx", "CO(GT)", {"missing": ["-200"]}, (7674, 19), 2.15275, []),
-        ("auto-mpg.data", "column_1", {"header": False}, (398, 8), 23.5146, []),
-        ("abalone.csv", "column_9", {"header": False}, (4177, 8), 9.93368, []),
-    ],
-)
-def test_real_tables(data_dir, name, target, options, shape, mean, unused):
-    table = read_table(data_dir / "tables" / name, ReadOptions(**options))
-    table, targets = read_target(table, target)
-    schema = fit_schema(table, target=target)
-    encoded = schema.encode(table)
-    assert (encoded.features.shape, list(schema.unused), schema.warnings) == (shape, unused, ())
-    assert targets.mean() == pytest.approx(mean, rel=1e-5)
-    leaks = find_leaks(encoded.features, encoded.categorical, schema.feature_names, targets)
-    assert ["'casual', 'registered'" in leak for leak in leaks] == [True] * ("bike" in name)
-    if "Air" in name:
-        assert encoded.features[0, [0, 4]].tolist() == [12487, 18]  # 10 March 2004, 18:00
