@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
-from small_models import cheap, coverage, houses, quietly
+from small_models import cheap, coverage, houses, quietly, shrink_auto
 
 from piven_jax import PivenRegressor
 from piven_jax.calibrators import scores_of
@@ -26,8 +26,16 @@ def forest(**parameters):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@estimator_checks.parametrize_with_checks([cheap("quantile_forest", {"num_trees": 8})])
-def test_scikit_learns_checks(estimator, check):
+@estimator_checks.parametrize_with_checks(
+    [cheap("auto"), cheap("quantile_forest", {"num_trees": 8})],
+    expected_failed_checks=lambda estimator: {
+        "check_sample_weight_equivalence_on_dense_data": (
+            "a row of weight 2 is one observation, and it is drawn into folds and batches as one"
+        )
+    },
+)
+def test_scikit_learns_checks(estimator, check, monkeypatch):
+    shrink_auto(monkeypatch)
     check(estimator)
 
 

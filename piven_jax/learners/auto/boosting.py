@@ -104,7 +104,8 @@ def fit_boosters(study: Study) -> tuple[Boosters, np.ndarray]:
 
     def turn(booster: Any) -> list[float]:
         losses = []
-        booster.reset_parameter({"verbose": -1})  # Each thread has a log level of its own.
+        # Each thread has a log level of its own, which making any dataset sets.
+        lightgbm.Dataset(np.zeros((1, 1)), params=_COMMON).construct()
         for _ in range(min(_ROUNDS_A_TURN, budget.boosting_rounds)):
             booster.update()
             losses.append(booster.eval_valid()[0][2])
