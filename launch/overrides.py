@@ -163,10 +163,11 @@ def _find(config: ConfigDict, name: str) -> _Field:
     """The field of that name. A new one, in an open section, is checked later by its method."""
     section, _, key = name.partition(".")
     if section in _NEW_FIELDS and all(map(str.isidentifier, key.split("."))) and section in config:
-        # A search names fields of any section, as in grid.loss.beta.
-        new = nested(key, placeholder(_NEW_FIELDS[section]))
         with config[section].unlocked(), config[section].ignore_type():
-            config[section].update(ConfigDict(new))
+            if old := dict(_fields(config)).get(name):
+                del old.section[old.key]  # The library cannot update one placeholder from another.
+            # A search names fields of any section, as in grid.loss.beta.
+            config[section].update(ConfigDict(nested(key, placeholder(_NEW_FIELDS[section]))))
     fields = dict(_fields(config))
     if name in fields:
         return fields[name]
@@ -220,7 +221,8 @@ def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> ConfigD
     for path, text in overrides.items():
         name = re.sub(r"""\[['"](\w+)['"]\]""", r".\1", path)
         if item := re.fullmatch(r"(.+)\[(-?\d+)\]", name):
-            _set_item(_find(config, item[1]), item[1], int(item[2]), text)
+            field = dict(_fields(config)).get(item[1]) or _find(config, item[1])
+            _set_item(field, item[1], int(item[2]), text)
         else:
             _set(_find(config, name), name, text)
         _check_fields(config, names, f"--config.{path}", "Give every field, or one at a time.")

@@ -87,6 +87,11 @@ def test_what_the_commands_take_beyond_it(arguments, name, value):
     assert ours(*arguments.split()) == fields().to_dict() | {name: value}
 
 
+def test_one_item_of_a_grid_changes_and_the_others_stay():
+    config = ConfigDict({"grid": {"loss": {"beta": (0.1, 0.5)}}}).lock()
+    assert apply_overrides(config, {"grid.loss.beta[0]": "0.2"}).grid.loss.beta == (0.2, 0.5)
+
+
 @pytest.mark.parametrize(
     ("argument", "message"),
     [
