@@ -260,6 +260,15 @@ def test_aliases_draw_rows_in_proportion_to_their_weights(weights):
     np.testing.assert_allclose(drawn / len(weights), np.divide(weights, sum(weights)), atol=1e-8)
 
 
+@pytest.mark.filterwarnings("error")
+def test_aliases_take_float32_and_refuse_only_zeros():
+    stays, aliases = shuffling.alias_table(np.float32([1, 0, 2])).T
+    drawn = stays / 2**32 + np.bincount(aliases, 1 - stays / 2**32, 3)
+    np.testing.assert_allclose(drawn, [1, 0, 2], atol=1e-8)
+    with pytest.raises(ValueError, match="weight of 0"):
+        shuffling.alias_table(np.zeros(3))
+
+
 @pytest.mark.parametrize("rows", [0, 1, 128, 129, 5000])
 def test_prediction_takes_bounded_chunks_of_one_size(rows):
     features, sizes = np.arange(2.0 * rows).reshape(rows, 2), set()

@@ -57,7 +57,10 @@ def alias_table(weights: np.ndarray) -> np.ndarray:
     Visiting every row once, and swapping it for its alias unless it stays, draws the rows in
     proportion to their weights. Where those are equal, that is the plain epoch.
     """
-    shares = weights / weights.max()
+    if not weights.any():
+        raise ValueError("A member has no row to draw: all of its rows have a weight of 0.")
+    # In float32 the largest chance, 2**32 - 1, would round up and wrap to 0.
+    shares = weights.astype(np.float64) / weights.max()
     shares = shares / shares.mean()
     stays, aliases = np.minimum(shares, 1), np.arange(len(shares))
     light, heavy = np.flatnonzero(shares < 1), np.flatnonzero(shares >= 1)
