@@ -166,7 +166,7 @@ def test_the_shape_that_knows_the_noise_gets_the_weight():
 def test_the_targets_scale_is_one_on_which_errors_are_even(bend):
     signal = 2 * FEATURES[:, 0].astype(float)
     targets = bend(signal + 0.2 * NOISE)
-    scale = fit_target_scale(targets, bend(signal))
+    scale = fit_target_scale(targets, FEATURES, bend(signal))
     errors = scale.apply(targets) - scale.apply(bend(signal))
     assert errors[signal > 1].std() / errors[abs(signal) < 0.5].std() == pytest.approx(1, abs=0.5)
     np.testing.assert_allclose(scale.invert(scale.apply(targets)), targets, atol=1e-9)

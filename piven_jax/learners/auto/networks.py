@@ -18,7 +18,7 @@ _GAPS = np.arange(len(SCORES) - 1)
 _SIGNS = (np.arange(len(SCORES))[:, None] > _GAPS).astype(int) - (_GAPS < MEDIAN)
 _RUNNING_SUMS = (_SIGNS * np.diff(SCORES * (1 + 0.04 * SCORES**2))).astype(np.float32)
 NUM_OUTPUTS = len(SCORES) + 1
-_ROWS_AT_ONCE, _ROWS_A_BLOCK = 256, 8
+_ROWS_AT_ONCE, _ROWS_A_BLOCK = 256, 16
 
 
 def wave(turns: Any, xp: Any = np) -> Any:
@@ -27,14 +27,26 @@ def wave(turns: Any, xp: Any = np) -> Any:
     return phase * (8 - 16 * abs(phase))
 
 
+def _blockwise(weights: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """A product in blocks of one size: BLAS rounds by the size, which would tie rows to a batch."""
+
+    def blocks(array: np.ndarray) -> np.ndarray:
+        return array.reshape(*array.shape[:-1], -1, _ROWS_A_BLOCK).swapaxes(-2, -3)
+
+    product = np.empty((*units.shape[:-2], weights.shape[-2], units.shape[-1]), units.dtype)
+    np.matmul(weights[..., None, :, :], blocks(units), out=blocks(product))
+    return product
+
+
 def forward(params: Mapping[str, Any], inputs: Any, xp: Any = np) -> Any:
     """[..., levels, n] from [..., features, n]. Square roots stand in for slower exponentials."""
+    times = _blockwise if xp is np else xp.matmul
 
     def positive(values: Any) -> Any:
         return (values + xp.sqrt(values * values + 1)) / 2
 
     def layer(number: int, units: Any) -> Any:
-        return params[f"weights_{number}"] @ units + params[f"biases_{number}"][..., None]
+        return times(params[f"weights_{number}"], units) + params[f"biases_{number}"][..., None]
 
     waved = inputs[..., None, : params["phases"].shape[-1], :]
     turns = params["frequencies"][..., None] * waved + params["phases"][..., None]
@@ -46,7 +58,7 @@ def forward(params: Mapping[str, Any], inputs: Any, xp: Any = np) -> Any:
         units = units * (0.5 + 0.5 * units / xp.sqrt(units * units + 2))
     outputs = layer(2, units)
     point, width, steps = outputs[..., :1, :], outputs[..., 1:2, :], outputs[..., 2:, :]
-    return point + _RUNNING_SUMS @ (positive(steps) * (2 * positive(width) ** 2))
+    return point + times(_RUNNING_SUMS, positive(steps) * (2 * positive(width) ** 2))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -73,7 +85,6 @@ class QuantileNetworks:
     def predict(self, features: np.ndarray, folds: slice) -> Opinion:
         """The members' mean quantiles."""
         params = {name: array[folds] for name, array in vars(self).items()}
-        # A matrix kernel may round its last few rows otherwise, so a row would depend on its batch.
         rows = len(features)
         features = features.take(range(rows + -rows % _ROWS_A_BLOCK), axis=0, mode="clip")
         quantiles = [

@@ -54,7 +54,7 @@ def fit_parts(rows: Rows, budget: Budget, seed: int, advance: Advance) -> Opinio
     weights = weights.astype(np.float32)
     columns = fit_columns(inputs.features, inputs.categorical)
     common, tamed = columns.apply_to_many(inputs.features), tame(rows.targets)
-    scale = fit_target_scale(tamed, rough_guesses(common, tamed, folds))
+    scale = fit_target_scale(tamed, common, rough_guesses(common, tamed, folds))
     targets = scale.apply(tamed).astype(np.float32)
     inner = (every if rows.independent else folds) % budget.inner_folds
     effects, trends, learned = fit_effects(inputs, common, targets, weights, folds, inner, seed)

@@ -8,6 +8,7 @@ import numpy as np
 _BENDS = (4.0, 2.0, 1.0, 0.5)
 _STRAIGHT = 1e4
 _LEAST_GAIN = 0.02  # In log-likelihood for each row, to be worth a bend.
+_MOST_LINEAR_ROWS, _MOST_LINEAR_COLUMNS = 3000, 300
 
 
 def tame(targets: np.ndarray) -> np.ndarray:
@@ -50,20 +51,45 @@ class TargetScale:
         return np.cosh(np.clip(values, self.least, self.most) * self.std + self.mean)
 
 
-def fit_target_scale(targets: np.ndarray, guesses: np.ndarray) -> TargetScale:
-    """The scale on which the errors of held-out guesses at the first targets are most normal."""
+def _linear_guesses(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """A ridge regression's guess at each row of [n, m] targets, from all the other rows."""
+    vectors, sizes, _ = np.linalg.svd(features - features.mean(axis=0), full_matrices=False)
+    centred, errors = targets - targets.mean(axis=0), []
+    for penalty in np.geomspace(1e-3, 10, 9) * len(targets):
+        kept = sizes**2 / (sizes**2 + penalty)
+        say = np.minimum(vectors**2 @ kept + 1 / len(targets), 1 - 1e-9)
+        errors.append((centred - (vectors * kept) @ (vectors.T @ centred)) / (1 - say)[:, None])
+    best = np.square(errors).sum(axis=1).argmin(axis=0)
+    return targets - np.array(errors)[best, :, np.arange(len(best))].T
+
+
+def fit_target_scale(targets: np.ndarray, features: np.ndarray, guesses: np.ndarray) -> TargetScale:
+    """The scale on which a quick model's held-out errors are most normal.
+
+    That model joins trees' `guesses` at the first targets to a line that is fitted on each scale.
+    Trees alone fall short at both ends, which would make any target look heavy-tailed.
+    """
     centres = np.quantile(targets, [0.01, 0.5, 0.99])
     unit = np.abs(targets - centres[1]).mean() or 1.0
 
-    def log_likelihood(choice: tuple[float, float]) -> float:
-        centre, bend = choice
-        given, guessed = (targets[: len(guesses)] - centre) / bend, (guesses - centre) / bend
-        error = np.mean((np.arcsinh(given) - np.arcsinh(guessed)) ** 2) + 1e-300
-        cost = _LEAST_GAIN * (bend < _STRAIGHT * unit)
-        return -np.log(bend * np.hypot(1, given)).mean() - np.log(error) / 2 - cost
-
     bent = [(centre, bend * unit) for centre in centres for bend in _BENDS]
-    centre, bend = max([(centres[1], _STRAIGHT * unit), *bent], key=log_likelihood)
+    choices = np.array([(centres[1], _STRAIGHT * unit), *bent])
+    some = slice(min(len(guesses), _MOST_LINEAR_ROWS))
+    given, by_trees = (
+        np.arcsinh((own[some, None] - choices[:, 0]) / choices[:, 1]) for own in (targets, guesses)
+    )
+    by_line = _linear_guesses(features[some, :_MOST_LINEAR_COLUMNS].astype(float), given)
+
+    def log_likelihood(choice: int) -> float:
+        wanted, *both = (
+            own[:, choice] - own[:, choice].mean() for own in (given, by_trees, by_line)
+        )
+        errors = wanted - np.linalg.lstsq(np.transpose(both), wanted)[0] @ both
+        slopes = choices[choice, 1] / unit * np.cosh(given[:, choice])
+        cost = (_LEAST_GAIN + 1.5 / len(wanted)) * (choice > 0)
+        return -np.log(slopes).mean() - np.log(np.mean(errors**2) + 1e-300) / 2 - cost
+
+    centre, bend = choices[max(range(len(choices)), key=log_likelihood)]
     values = np.arcsinh((targets - centre) / bend)
     mean, std = values.mean(), values.std()
     # Three times the targets' range beyond either end.
