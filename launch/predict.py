@@ -39,7 +39,7 @@ def _run() -> None:
     asked = _numbers("quantiles"), _numbers("above"), given.mean, given.side, given.keep
     choices["question"] = predict.Question(*asked)
     prediction = predict.run(model, data, out, options=read_options(), **choices)
-    tell(prediction.notes)
+    tell(prediction.notes, prediction.warnings)
     say(f"Wrote {given.out}: {predict.summary(prediction)}")
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from piven_jax.learners.one_by_one import ArrayLearner
     from piven_jax.learners.trees.forests import fit_forest
     from piven_jax.losses import piven_loss
+    from piven_jax.messages import PivenNote
     from piven_jax.model.estimators import PivenRegressor, interval_scorer
     from piven_jax.neural.ensemble import Ensemble, Recipe, Task, fit_ensemble, fit_ensembles
     from piven_jax.neural.methods import Method
@@ -34,6 +35,7 @@ _HOMES = {
     "Method": "neural.methods",
     "PivenHead": "neural.networks.heads",
     "QuantileHead": "neural.networks.heads",
+    "PivenNote": "messages",
     "PivenRegressor": "model.estimators",
     "UserError": "errors",
     "fit_forest": "learners.trees.forests",
@@ -48,6 +50,7 @@ __all__ = [
     "Interval",
     "Method",
     "PivenHead",
+    "PivenNote",
     "PivenRegressor",
     "QuantileHead",
     "Recipe",

@@ -72,6 +72,10 @@ def scores_of(
     return scores + short * np.sign(scores) * 1e-14 * (1 + np.abs(scores))
 
 
+def _or_ones(values: np.ndarray | None, scores: np.ndarray) -> np.ndarray:
+    return np.ones(len(scores)) if values is None else values
+
+
 def _rows_by_name(names: np.ndarray) -> dict[Any, np.ndarray]:
     distinct, codes, sizes = np.unique(names, return_inverse=True, return_counts=True)
     each = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
@@ -106,6 +110,7 @@ class Calibrator:
         was calibrated on. Its scores have no sign.
       support: the target's range and grid, less whatever the scored rows disprove.
       draws_ties: see `scores_of`.
+      counts: what each row counts for: a half, say, for each of two copies. None for 1 each.
       streams: what `follow` remembers of all rows, under None, and of each group.
     """
 
@@ -116,6 +121,7 @@ class Calibrator:
     unsigned_alpha: float | None = None
     support: Support = dataclasses.field(default_factory=Support)
     draws_ties: bool = True
+    counts: np.ndarray | None = None
     streams: Mapping[str | None, Stream] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -133,6 +139,7 @@ class Calibrator:
         targets: np.ndarray,
         groups: Iterable[Any] | None = None,
         weights: np.ndarray | None = None,
+        counts: np.ndarray | None = None,
     ) -> Self:
         """The state with these rows' scores too."""
         support = self.support.including(np.asarray(targets)[np.isfinite(targets)])
@@ -143,10 +150,13 @@ class Calibrator:
             groups = np.append(
                 [] if self.groups is None else self.groups, _names(groups, len(scores))
             )
+        if counts is not None or self.counts is not None:
+            counts = np.append(_or_ones(self.counts, self.scores), _or_ones(counts, scores))
         return dataclasses.replace(
             self,
+            counts=counts,
             scores=np.append(self.scores, scores),
-            weights=np.append(self.weights, np.ones(len(scores)) if weights is None else weights),
+            weights=np.append(self.weights, _or_ones(weights, scores)),
             groups=groups,
             support=support,
         )
@@ -246,9 +256,9 @@ class Calibrator:
         return self._ruler(np.arange(len(self.scores)), None)
 
     def _ruler(self, rows: np.ndarray, fallback: Ruler | None) -> Ruler:
-        weights = self.weights[rows]
+        weights, counts = self.weights[rows], 1.0 if self.counts is None else self.counts[rows]
         if len(rows):  # A new row is drawn in proportion to its weight too.
-            weights = weights / np.average(weights, weights=weights)
+            weights = counts * weights / np.average(weights, weights=counts * weights)
         return Ruler(self.scores[rows], weights, self.unsigned_alpha is None, fallback)
 
     def to_arrays(self) -> dict[str, np.ndarray]:

@@ -1,38 +1,11 @@
 """Which rows are held out together, so that held-out errors look like those on new rows.
 
-A unit is a set of rows that is never divided: a subject, a moment, or a row with its copies.
+A unit is a set of rows that is never divided: a subject, a moment, or a row with its repeats.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from piven_jax.errors import UserError
-
-# A row that makes up more of the table than this is a common case, not a copy.
-_MOST_COPIES = 1 / 20
-# Real tables repeat some rows, and new rows then do too. With more than this share, the table was
-# probably appended to itself or oversampled.
-_TOO_MANY_COPIES = 1 / 3
-
-
-class Repeats(NamedTuple):
-    """The rows that are identical to another, in features and target.
-
-    Attributes:
-      units: int [n]. A row and its copies share one if the table has too many copies.
-      copies: bool [n], the repeats that look like one observation entered several times.
-      by_chance: bool [n], the repeats that a coarse table has anyway, and new rows will have too.
-    """
-
-    units: np.ndarray
-    copies: np.ndarray
-    by_chance: np.ndarray
-
-    @property
-    def together(self) -> bool:
-        """Whether copies share a unit."""
-        return bool(self.copies.mean() > _TOO_MANY_COPIES)
 
 
 def hash_rows(*blocks: np.ndarray) -> np.ndarray:
@@ -51,28 +24,6 @@ def hash_rows(*blocks: np.ndarray) -> np.ndarray:
                 hashes = (hashes + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
                 hashes ^= hashes >> np.uint64(32)
     return hashes
-
-
-def find_repeats(features: np.ndarray, targets: np.ndarray) -> Repeats:
-    """Tells copies from coincidences.
-
-    A model remembers a held-out row's copy, so its intervals are too narrow for rows without one.
-    But where the same features also occur with other targets, as in a table of a few categories,
-    holding out every row with one target would hide that target from the model.
-    """
-    _, rows, row_counts = np.unique(
-        hash_rows(features, targets), return_inverse=True, return_counts=True
-    )
-    _, cells, cell_counts = np.unique(hash_rows(features), return_inverse=True, return_counts=True)
-    repeats = row_counts[rows]
-    copies = (
-        (repeats > 1) & (repeats == cell_counts[cells]) & (repeats <= _MOST_COPIES * len(targets))
-    )
-    found = Repeats(np.arange(len(targets)), copies, (repeats > 1) & ~copies)
-    if found.together:
-        # Numbered by position and not by hash, so that no target has a say in who is held out.
-        found.units[copies] = np.unique(rows, return_index=True)[1][rows[copies]]
-    return found
 
 
 def subject_units(subjects: np.ndarray) -> np.ndarray:
@@ -114,7 +65,18 @@ def assign_folds(
 
 
 def hold_out(
-    units: np.ndarray, num_rows: int, seed: int, times: np.ndarray | None = None
+    units: np.ndarray,
+    num_rows: int,
+    seed: int,
+    times: np.ndarray | None = None,
+    counts: np.ndarray | None = None,
 ) -> np.ndarray:
-    """bool [n]: whole units with at least `num_rows` rows in all; with `times`, the latest."""
-    return _line_up(units, seed, times)[1] > len(units) - num_rows
+    """bool [n]: whole units with at least `num_rows` rows in all; with `times`, the latest.
+
+    Args:
+      counts: what each row counts for, if not for 1.
+    """
+    ends = _line_up(units, seed, times)[1]
+    order = np.argsort(-ends, kind="stable")
+    passed = np.cumsum(np.ones(len(units)) if counts is None else counts[order])
+    return ends >= ends[order].take(np.searchsorted(passed, num_rows - 1e-6), mode="clip")

@@ -96,6 +96,8 @@ class Stream:
         piles = self.piles if self.num_rows >= _PILE_ROWS / 4 else [low, high, *self.piles]
         moves = ~np.isin(middle.clip(low, high), piles)
         after = middle + moves * (shift + slope * middle) + scale * (before - middle)
+        # A point that is not the middle is no further from it when the noise grows.
+        after[:, :1] -= moves * max(scale - 1, 0) * (before[:, :1] - middle)
         if (stays := np.isin(before.clip(low, high), piles)).any():
             after[stays] = before[stays]
             least, most = (np.where(stays, before, end)[:, 1:] for end in (-np.inf, np.inf))

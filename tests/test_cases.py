@@ -24,7 +24,7 @@ from small_models import (
     shrink_auto,
 )
 
-from piven_jax import conformal
+from piven_jax import conformal, repeats
 from piven_jax.commands import calibrate, fit, predict
 from piven_jax.data.tables.table import as_table
 from piven_jax.errors import UserError
@@ -230,7 +230,9 @@ def test_folds_by_subject_cover_new_subjects(method):
     assert coverage(model.predict(X).interval, y) > 0.88
 
 
-def test_folds_that_ignore_subjects_flatter_the_model():
+def test_folds_that_ignore_subjects_flatter_the_model(monkeypatch):
+    assert on_patients("forest_trees", drop=["who"])[1] > 0.65  # They are found as near repeats.
+    monkeypatch.setattr(repeats, "_GAPS", ())
     assert on_patients("forest_trees", drop=["who"])[1] < 0.2
 
 

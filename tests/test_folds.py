@@ -47,19 +47,3 @@ def test_hashes_tell_rows_apart_but_not_spellings_of_one_number():
     assert first == same != swapped
     grid = np.indices((40, 40, 40)).reshape(3, -1).T - 20.0
     assert len(set(folds.hash_rows(grid[:, :2], grid[:, 2]))) == 40**3
-
-
-@pytest.mark.parametrize("repeated, together", [(10, False), (40, True)])
-def test_copies_share_a_unit_only_when_they_are_many(repeated, together):
-    source = np.r_[0:100, 0:repeated]
-    rows = np.random.default_rng(0).normal(size=(100, 3))[source]
-    found = folds.find_repeats(rows[:, :2], rows[:, 2])
-    assert found.copies.sum() == 2 * repeated and not found.by_chance.any()
-    assert np.array_equal(found.units, source if together else np.arange(len(source)))
-
-
-def test_the_zeros_of_a_table_of_claims_are_not_copies():
-    rng = np.random.default_rng(0)
-    claims = np.where(rng.random(2000) < 0.8, 0, rng.exponential(size=2000))
-    found = folds.find_repeats(rng.integers(5, size=(2000, 2)).astype(float), claims)
-    assert np.array_equal(found.by_chance, claims == 0) and len(set(found.units)) == 2000

@@ -126,13 +126,13 @@ def test_one_outlier_does_not_switch_the_range_flag_off():
     assert flags_of(schema, [[-1], [0.5]]) == ["out_of_range:column_1", ""]
 
 
-def test_later_dates_get_one_note_and_only_distant_ones_a_flag(schema):
+def test_only_distant_dates_get_a_flag(schema):
     rows = houses().iloc[1:4].assign(sold=["2024-02-05", "2024-12-24", "2042-01-01"])
     encoded = schema.encode(rows)
     assert flags_of(schema, rows) == ["", "", "out_of_range:sold"]
     assert list(encoded.features[:, 0]) == [19755] * 3
     assert list(encoded.features[:, 1]) == [0, 1, 2]
-    assert "3 of 3 rows are later" in encoded.notes[0]
+    assert list(encoded.exact[:, 0]) == [19758, 20081, 26298]
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Europe/Zurich", "dateutil/Asia/Tokyo", "-03:30"])

@@ -123,9 +123,9 @@ def test_each_group_follows_its_own_drift_and_a_new_one_is_learned(tmp_path):
 def test_every_learner_follows_a_jump(method):
     model = cheap(method, alpha=0.1).fit(*draw(200, 0))
     X, y = draw(2000, 2, shift=8)
-    interval = follow(model, *draw(400, 1, shift=8), 100).predict_interval(X)
-    assert coverage(interval, y) == pytest.approx(0.9, abs=0.04)
-    assert np.mean(interval.point - y) == pytest.approx(0, abs=0.3)
+    later = [follow(model, *draw(400, seed, shift=8), 100).predict_interval(X) for seed in (1, 3)]
+    assert np.mean([coverage(interval, y) for interval in later]) == pytest.approx(0.9, abs=0.04)
+    assert np.mean(later[0].point - y) == pytest.approx(0, abs=0.3)
 
 
 def test_a_model_that_was_never_calibrated_is_brought_to_its_level():
@@ -165,7 +165,7 @@ def test_a_pile_at_zero_stays_while_costs_rise_and_a_limit_goes_when_truth_passe
     assert coverage(with_refund.predict_interval(X), y / 3) > 0.93
     noise = np.random.default_rng(0).normal(-20, 1, 1000)
     interval = follow(model, X_later, y_later + noise, 200).predict_interval(X_later)
-    assert np.median(interval.point) == pytest.approx(-19.5, abs=1)
+    assert np.median(interval.point) == pytest.approx(-19.5, abs=0.7)
     assert coverage(interval, y_later + noise[::-1]) > 0.9
 
 

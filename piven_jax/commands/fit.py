@@ -96,6 +96,8 @@ def run(
         prepared = fitting.prepare(table, targets, plan)
     else:
         prepared = _prepare_images(data, table, targets, plan, image)
+    if plan.calibration != "none":
+        prepared.repeats.check_enough(plan.spec.alpha)
     notes, warnings = diagnostics.review(prepared)
     if (name := _found_id(prepared)) is not None:
         roles = dataclasses.replace(prepared.plan.roles, ids=(name,))

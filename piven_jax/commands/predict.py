@@ -181,7 +181,8 @@ def run(
     if model.calibrated_by == "none" and not get_learner(spec.method, spec.inputs).has_bounds:
         frame["alpha"] = np.nan
         notes.append(f"Until it is calibrated, {spec.method} has no intervals, only points.")
-    notes += model.distribution_doubts() if answers else []
+    doubts = model.distribution_doubts() if answers and question.side == "both" else []
     notes += _skipped_rows(table)
     notes += write_table(out, frame, escape=escape)
-    return prediction._replace(notes=(*prediction.notes, *notes))
+    warnings = (*prediction.warnings, *doubts)
+    return prediction._replace(notes=(*prediction.notes, *notes), warnings=warnings)

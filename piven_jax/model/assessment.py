@@ -105,7 +105,7 @@ def _cross_calibrated(
     blank = Calibrator.init(floor, support=model.calibrator.support)
 
     def calibrated_on(rows: np.ndarray) -> Calibrator:
-        extras = (None if it is None else it[rows] for it in (groups, weights))
+        extras = (None if it is None else it[rows] for it in (groups, weights, held_out.counts))
         return blank.update(raw.take(rows), targets[rows], *extras)
 
     for part in np.unique(held_out.parts):
@@ -171,8 +171,15 @@ def _spans(model: Model, held_out: HeldOut) -> list[tuple[str, str]]:
     return spans(held_out.parts, table.times(column), written)
 
 
-def assess(model: Model, held_out: HeldOut, before: Interval | None = None) -> Assessment:
-    """Scores the model at its own alpha. `before` is an earlier calibration's intervals."""
+def assess(
+    model: Model, held_out: HeldOut, before: Interval | None = None, *, explained: bool = True
+) -> Assessment:
+    """Scores the model at its own alpha.
+
+    Args:
+      before: an earlier calibration's intervals.
+      explained: false leaves out the drivers and examples, which only a report shows.
+    """
     raw, group, ends = held_out.forecast, model.roles.group, _spans(model, held_out)
     names = None if group is None else held_out.table.labels(group, as_written=True)
     labels = [f"{place}: {' to '.join(dict.fromkeys(it))}" for place, it in enumerate(ends, 1)]
@@ -198,8 +205,8 @@ def assess(model: Model, held_out: HeldOut, before: Interval | None = None) -> A
         pooled,
         [Stretch(*it, s) for it, s in zip(ends, evaluation.by_period.values(), strict=True)],
         _weak_segments(model, held_out, own.interval),
-        find_drivers(model, held_out, own.interval),
-        pick_examples(model, held_out, own.interval),
+        find_drivers(model, held_out, own.interval) if explained else [],
+        pick_examples(model, held_out, own.interval) if explained else [],
     )
 
 

@@ -3,18 +3,16 @@
 import numpy as np
 
 from piven_jax.data.tables.cells import quote
-from piven_jax.data.tables.columns import DateColumn
-from piven_jax.data.tables.inference import count_subjects
 from piven_jax.data.tables.leaks import find_leaks
 from piven_jax.data.tables.schema import Schema
 from piven_jax.data.tables.table import Table, list_names
 from piven_jax.errors import alpha_doubts
-from piven_jax.folds import Repeats
 from piven_jax.model.around import in_sample_sign
-from piven_jax.model.fitting import Prepared
+from piven_jax.model.dependence import review_dependence
+from piven_jax.model.fitting import Plan, Prepared
 from piven_jax.model.model import HeldOut, Model
-from piven_jax.model.roles import Roles
 from piven_jax.order_statistics import rows_needed
+from piven_jax.repeats import Repeats
 
 _OUTLIER = 1000  # Times as far from the median as all but 1% of the targets.
 
@@ -23,13 +21,14 @@ def review(prepared: Prepared) -> tuple[list[str], list[str]]:
     """Notes and warnings about the training rows."""
     table, schema, roles = prepared.table, prepared.encoder, prepared.plan.roles
     features, targets = prepared.rows.inputs.features, prepared.targets
-    notes = [*table.notes, *_repeat_notes(prepared.repeats, roles)]
-    warnings = [*alpha_doubts(prepared.plan.spec.alpha), *_target_warnings(table, targets)]
+    notes, warnings = _review_repeats(prepared.repeats, prepared.plan)
+    notes = [*table.notes, *notes]
+    warnings += [*alpha_doubts(prepared.plan.spec.alpha), *_target_warnings(table, targets)]
     if prepared.reserved is not None:
         warnings = list(dict.fromkeys(warnings + _target_warnings(*prepared.reserved[:2])))
     if isinstance(schema, Schema):
-        notes += _dependence_notes(table, schema, features, roles)
-        warnings = [*schema.warnings, *warnings]
+        hints, doubts = review_dependence(prepared, schema)
+        notes, warnings = [*notes, *hints], [*schema.warnings, *warnings, *doubts]
         ours = np.array([name != roles.around for name in schema.feature_names], bool)
         names = [name for name in schema.feature_names if name != roles.around]
         others = features if ours.all() else features[:, ours]
@@ -69,51 +68,28 @@ def calibration_warnings(model: Model, held_out: HeldOut | None) -> list[str]:
     return warnings
 
 
-def _repeat_notes(repeats: Repeats, roles: Roles) -> list[str]:
-    notes = []
-    if copies := int(repeats.copies.sum()):
+def _review_repeats(repeats: Repeats, plan: Plan) -> tuple[list[str], list[str]]:
+    notes, warnings, roles = [], [], plan.roles
+    if repeats.twins.any():
+        kind = "Repeats" if (repeats.twins & ~repeats.copies).any() else "Copies"
+        treatment = (
+            f"{kind} are held out together, as they would flatter the model, and count once."
+        )
         if roles.subject or roles.time:
             treatment = f"Rows are held out by {'subject' if roles.subject else 'time'} alone."
-        elif repeats.together:
-            treatment = "Copies are held out together, as they would flatter the model."
-        else:
-            treatment = "Unless new rows will repeat these too, drop the copies, or coverage falls."
-        notes.append(f"{copies:,} of {len(repeats.copies):,} rows have a copy. {treatment}")
+        notes.append(f"{repeats.describe()} {treatment}")
+        if repeats.are_many and not roles.subject:
+            warnings.append(
+                f"{repeats.twins.mean():.0%} of the rows repeat another by more than chance, so "
+                "the intervals are made for rows that are no repeat of a training row. If a column "
+                "names the specimen, give it as the subject."
+            )
     if by_chance := int(repeats.by_chance.sum()):
         notes.append(
             f"{by_chance:,} rows repeat another as if by chance, and count as separate "
             "observations. If they are copies, drop them or give them one subject."
         )
-    return notes
-
-
-def _dependence_notes(
-    table: Table, schema: Schema, features: np.ndarray, roles: Roles
-) -> list[str]:
-    """Signs that rows are not independent, in which case shuffled folds flatter the model."""
-
-    def asking(role: str, name: str) -> str:
-        return f"pass {'--' * bool(table.source)}{role}={quote(name)}"
-
-    notes: list[str] = []
-    start = 0
-    for column in schema.columns:
-        if isinstance(column, DateColumn) and roles.time is None and not notes:
-            steps = np.diff(features[:, start])
-            if not ((steps > 0).any() and (steps < 0).any()) and np.count_nonzero(steps) > 1:
-                notes.append(
-                    f"The rows are in order of {quote(column.name)}. To predict later rows, "
-                    f"{asking('time', column.name)}, or the intervals may be too narrow."
-                )
-        start += len(column.features)
-    for name in table.names if roles.subject is None else ():
-        if name not in (roles.target, roles.group) and (count := count_subjects(table, name)):
-            notes.append(
-                f"{len(table):,} rows share {count:,} values of {quote(name)}. To predict for new "
-                f"ones, {asking('subject', name)}, or the intervals may be too narrow."
-            )
-            break
-    return notes
+    return notes, warnings
 
 
 def _target_warnings(table: Table, targets: np.ndarray) -> list[str]:

@@ -2,8 +2,7 @@
 
 import functools
 import numbers
-import warnings
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -18,12 +17,15 @@ from sklearn.utils.validation import check_is_fitted
 from piven_jax import metrics
 from piven_jax.data.tables.schema import Schema
 from piven_jax.data.tables.table import Table, made_up
-from piven_jax.errors import UserError, alpha_doubts
+from piven_jax.errors import UserError
 from piven_jax.forecasts import Forecast
 from piven_jax.intervals import Interval, ordered
 from piven_jax.learners.registry import resolve
+from piven_jax.messages import warn
 from piven_jax.model import arguments, diagnostics, fitting, saving, updating
-from piven_jax.model.model import Model, Prediction
+from piven_jax.model.assessment import advice, assess
+from piven_jax.model.model import HeldOut, Model, Prediction
+from piven_jax.model.remarks import flag_notes
 from piven_jax.model.roles import Limits, Roles
 
 ColumnKey = str | int
@@ -66,7 +68,8 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
 
     Attributes:
       columns_: how each column was treated, in words.
-      notes_: what else was decided about the rows.
+      notes_: the notes of the last `fit`, `calibrate` or `update`, as the command prints them.
+        Those on rows to predict come as warnings of the class `PivenNote`.
       model_: the fitted `Model`.
     """
 
@@ -131,9 +134,10 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         weights = arguments.read_weights(X, sample_weight, len(table))
         prepared = fitting.prepare(table, targets, plan, weights=weights, fit_encoder=encoder)
         notes, doubts = diagnostics.review(prepared)
-        _warn(doubts)
+        warn([], doubts)
         model, held_out = fitting.fit(prepared, progress=self.verbose)
-        _warn(diagnostics.calibration_warnings(model, held_out))
+        warn([], diagnostics.calibration_warnings(model, held_out))
+        notes += _tips(model, held_out)
         self.n_features_in_ = len(table.names)
         self.__dict__.pop("feature_names_in_", None)
         if (labels := arguments.feature_names(X, table)) is not None:
@@ -144,7 +148,10 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """Each row's typical value. For totals, add up `predict_distribution(X).mean` instead."""
         table = self._aligned(X)
-        return self.model_.points(table)
+        encoded = self.model_.encoder.encode(table)
+        points = self.model_.points(table, encoded)
+        warn(*self.model_.remarks(table, encoded)[1:])
+        return points
 
     def predict_interval(
         self, X: Any, alpha: float | None = None, *, side: str = "both"
@@ -155,13 +162,18 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
           side: "upper" gives an upper bound that all but `alpha` of the targets stay under, and
             "lower" a lower one. The open side is infinite, or the target's limit.
         """
-        return self._prediction(X, alpha, side=side).interval
+        prediction = self._prediction(X, alpha, side=side)
+        warn(flag_notes(prediction.flags))
+        return prediction.interval
 
     def predict_distribution(self, X: Any) -> Forecast:
         """Each row's calibrated distribution, with `quantile`, `cdf`, `mean` and `sample`."""
         table = self._aligned(X)
-        _warn(self.model_.distribution_doubts())
-        return self.model_.forecast(table)
+        model, encoded = self.model_, self.model_.encoder.encode(table)
+        forecast = model.forecast(table, encoded)
+        flags, notes, doubts = model.remarks(table, encoded, forecast)
+        warn([*notes, *flag_notes(flags)], [*doubts, *model.distribution_doubts()])
+        return forecast
 
     def predict_frame(
         self,
@@ -182,8 +194,8 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         targets = arguments.read_targets(X, y, len(table))
         held_out, doubts = self.model_.hold_out(table, targets, weights)
         model = self.model_.calibrated_on(held_out, "later")
-        _warn([*doubts, *diagnostics.calibration_warnings(model, held_out)])
-        self.model_ = model
+        warn([], [*doubts, *diagnostics.calibration_warnings(model, held_out)])
+        self._adopt(model, [*held_out.table.notes, *_tips(model, held_out)])
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -202,7 +214,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         weights = arguments.read_weights(X, sample_weight, len(table))
         targets = arguments.read_targets(X, y, len(table))
         updated = updating.update(self.model_, table, targets, weights)
-        _warn(updated.warnings)
+        warn([], updated.warnings)
         self._adopt(updated.model, updated.notes)
         return self
 
@@ -265,8 +277,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         _check_type("alpha", alpha, numbers.Real | None, "one number a call")
         table = self._aligned(X)
         prediction = self.model_.predict(table, alpha, max_width, side)
-        _warn([] if side == "both" else self.model_.distribution_doubts(), stacklevel=4)
-        _warn([] if alpha is None else alpha_doubts(alpha), stacklevel=4)
+        warn(prediction.notes, prediction.warnings, stacklevel=3)
         return prediction
 
     def _plan(self, X: Any, table: Table, target: object) -> fitting.Plan:
@@ -334,6 +345,7 @@ def _check_type(name: str, value: Any, kind: Any, words: str) -> None:
         raise UserError(f"{name} must be {words}, not a {type(value).__name__}.")
 
 
-def _warn(messages: Iterable[str], stacklevel: int = 3) -> None:
-    for message in messages:
-        warnings.warn(message, stacklevel=stacklevel)
+def _tips(model: Model, held_out: HeldOut | None) -> list[str]:
+    if held_out is None or model.calibrator.ruler().falls_back(model.alpha):
+        return []
+    return advice(model, held_out, assess(model, held_out, explained=False))

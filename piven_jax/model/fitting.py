@@ -9,10 +9,10 @@ import numpy as np
 
 from piven_jax.calibrators import Calibrator, floor_of
 from piven_jax.data.tables.cells import quote
-from piven_jax.data.tables.schema import fit_schema
+from piven_jax.data.tables.schema import Schema, fit_schema
 from piven_jax.data.tables.table import Table
 from piven_jax.errors import UserError, check_at_least, unknown
-from piven_jax.folds import Repeats, assign_folds, find_repeats, hash_rows, hold_out
+from piven_jax.folds import assign_folds, hash_rows, hold_out
 from piven_jax.learners.contract import Fitted, Job, Spec
 from piven_jax.learners.registry import get_learner
 from piven_jax.model.encoders import Encoder
@@ -20,7 +20,9 @@ from piven_jax.model.model import NUM_PARTS, HeldOut, Model, around, parts_of
 from piven_jax.model.roles import Limits, Roles
 from piven_jax.model.seen import Seen
 from piven_jax.model.weights import Labelled, weigh
+from piven_jax.model.widening import fit_widening
 from piven_jax.order_statistics import rows_needed
+from piven_jax.repeats import Repeats, find_repeats
 from piven_jax.rows import Rows
 from piven_jax.support import fit_support
 
@@ -74,7 +76,7 @@ class Prepared(NamedTuple):
       table, targets: the training rows, as given.
       rows: the same, for the learner. With `around`, their targets are the errors.
       reserved: the rows that split calibration holds out.
-      parts: `HeldOut.parts` of those rows, or else of the training rows.
+      parts, counts: see `HeldOut`. They are of those rows, or else of the training rows.
       split, validation: see `Job`.
     """
 
@@ -85,6 +87,7 @@ class Prepared(NamedTuple):
     rows: Rows
     reserved: Labelled | None
     parts: np.ndarray
+    counts: np.ndarray | None
     repeats: Repeats
     split: int
     validation: Rows | None = None
@@ -145,12 +148,16 @@ def prepare(
     plan.limits.check(table, targets)
     spec, roles, encoder = plan.spec, plan.roles, fit_encoder(table, plan)
     inputs = encoder.encode(table).inputs
-    repeats = find_repeats(inputs.features, targets)
+    repeats = find_repeats(
+        inputs.features, inputs.categorical, targets, near=plan.calibration != "none"
+    )
+    counts = repeats.counts
     units, times = roles.units(table, repeats.units)
     reserved = None
     if plan.calibration == "split":
-        held = _reserve(plan, units, times)
+        held = _reserve(plan, units, times, repeats)
         parts = parts_of(units[held], None if times is None else times[held], spec.seed)
+        counts = None if counts is None else counts[held]
         reserved, units = labelled.take(held), units[~held]
         table, targets, weights = labelled.take(~held)
         times = None if times is None else times[~held]
@@ -161,11 +168,11 @@ def prepare(
     folds = assign_folds(units, num_folds, spec.seed, times)
     if reserved is None:
         parts = folds * min(NUM_PARTS, folds.max() + 1) // (folds.max() + 1)
-    independent = not (roles.subject or roles.time or repeats.together or plan.num_folds)
+    independent = not (roles.subject or roles.time or repeats.are_many or plan.num_folds)
     learned = targets if (centres := roles.centres(table)) is None else targets - centres
     weights = None if weights is None else weights / weights.mean()
     rows = Rows(inputs, learned, weights, folds, independent)
-    return Prepared(plan, encoder, table, targets, rows, reserved, parts, repeats, split)
+    return Prepared(plan, encoder, table, targets, rows, reserved, parts, counts, repeats, split)
 
 
 def fit_all(prepared: Sequence[Prepared], *, kept: bool = True, **how: Any) -> list[Built]:
@@ -190,7 +197,14 @@ def _build(prepared: Prepared, fitted: Fitted, kept: bool) -> Built:
     held_out, floor = None, 1.0
     if fitted.held_out is not None:
         forecast = around(fitted.held_out, plan.roles.centres(table))
-        held_out = HeldOut(table, forecast, prepared.targets, prepared.parts, rows.weights)
+        held_out = HeldOut(
+            table,
+            forecast,
+            prepared.targets,
+            prepared.parts,
+            rows.weights,
+            prepared.counts if prepared.reserved is None else None,
+        )
         floor = floor_of(fitted.held_out)
     elif kept or plan.calibration != "none":
         some = slice(None, None, -(-len(rows) // _ROWS_FOR_FLOOR))
@@ -209,9 +223,17 @@ def _build(prepared: Prepared, fitted: Fitted, kept: bool) -> Built:
     )
     if prepared.reserved is not None:
         table, targets, weights = prepared.reserved
-        held_out = HeldOut(table, model.uncalibrated(table), targets, prepared.parts, weights)
+        held_out = HeldOut(
+            table, model.uncalibrated(table), targets, prepared.parts, weights, prepared.counts
+        )
     if held_out is not None and plan.calibration != "none":
         model = model.calibrated_on(held_out, plan.calibration)
+        if isinstance(model.encoder, Schema):
+            probed = model.encoder, rows.inputs, rows.targets, fitted.predictor.predict
+            widening = fit_widening(*probed, held_out.forecast, model.calibrator, model.alpha)
+            if prepared.reserved is not None:
+                widening = widening.including(model.encoder.encode(table))
+            model = dataclasses.replace(model, widening=widening)
     return Built(model, held_out, fitted)
 
 
@@ -232,10 +254,13 @@ def _spelled_as_in(table: Table, roles: Roles) -> Roles:
     return dataclasses.replace(roles, target=target, ids=ids, **found)
 
 
-def _reserve(plan: Plan, units: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+def _reserve(
+    plan: Plan, units: np.ndarray, times: np.ndarray | None, repeats: Repeats
+) -> np.ndarray:
+    repeats.check_enough(plan.spec.alpha)
     needed = rows_needed(plan.spec.alpha)
-    wanted = max(math.ceil(plan.calibration_share * len(units)), needed)
-    held = hold_out(units, wanted, plan.spec.seed, times)
+    wanted = max(math.ceil(plan.calibration_share * repeats.num_units), needed)
+    held = hold_out(units, wanted, plan.spec.seed, times, repeats.counts)
     if (~held).sum() < MIN_ROWS:
         raise UserError(
             f"Split calibration takes {max(held.sum(), wanted):,} rows (at least {needed:,} at "

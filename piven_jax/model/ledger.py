@@ -7,7 +7,7 @@ import pandas as pd
 
 from piven_jax.data.tables.schema import Encoded
 from piven_jax.data.tables.table import Table
-from piven_jax.folds import find_repeats, hash_rows
+from piven_jax.folds import hash_rows
 from piven_jax.model.encoders import Encoder
 
 MOST_ROWS, _MOST_BATCHES = 250_000, 1000
@@ -15,6 +15,7 @@ _RUN = 32  # So many rows in turn do not come again by chance.
 _COARSE = (
     0.01  # The chance that a new row matches an earlier one, beyond which that proves nothing.
 )
+_MANY_COPIES = 0.05
 _PROBES = 2000
 _LOW_BITS = np.uint64(2**24 - 1)
 
@@ -38,10 +39,11 @@ class Ledger(NamedTuple):
             again = np.isin(_runs(hashes), _runs(self.rows))
             new = np.convolve(np.append(again, 0), np.ones(_RUN))[: len(hashes)] == 0
         else:
-            # As in `fit`, a few copies are taken for rows that happen to be alike.
-            parts = (hashes >> np.uint64(shift) & _LOW_BITS for shift in (24, 40))
-            units = find_repeats(np.column_stack(list(parts)), hashes & _LOW_BITS).units
-            new = ~np.isin(hashes, self.rows) & (units == np.arange(len(units)))
+            # A few copies are taken for rows that happen to be alike, and many for a slip.
+            firsts = np.unique(hashes, return_index=True)[1]
+            new = ~np.isin(hashes, self.rows)
+            if len(firsts) < (1 - _MANY_COPIES) * len(hashes):
+                new &= np.isin(np.arange(len(hashes)), firsts)
         rows, batches = np.append(self.rows, hashes[new]), np.append(self.batches, whole)
         return Ledger(rows[-MOST_ROWS:], batches[-_MOST_BATCHES:]), new
 

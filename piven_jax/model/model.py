@@ -14,17 +14,20 @@ from piven_jax.data.tables.cells import GAP_WORDS
 from piven_jax.data.tables.schema import Encoded, join_flags
 from piven_jax.data.tables.table import Table
 from piven_jax.errors import UserError, alpha_doubts
-from piven_jax.folds import assign_folds, find_repeats, hash_rows
+from piven_jax.folds import assign_folds, hash_rows
 from piven_jax.forecasts import Forecast, concatenate
 from piven_jax.intervals import Interval, ordered
 from piven_jax.learners.contract import Predictor, Spec
 from piven_jax.learners.registry import get_learner
 from piven_jax.model.encoders import Encoder
 from piven_jax.model.ledger import Ledger
+from piven_jax.model.remarks import Remarks, remarks_on
 from piven_jax.model.roles import Limits, Roles
 from piven_jax.model.seen import Seen
 from piven_jax.model.weights import weigh
+from piven_jax.model.widening import Widening
 from piven_jax.order_statistics import check_enough_rows
+from piven_jax.repeats import find_repeats
 from piven_jax.support import Support
 
 NUM_PARTS = 5
@@ -38,6 +41,7 @@ class HeldOut(NamedTuple):
 
     Attributes:
       parts: int [n], folds that respect subjects and time, to check the calibration itself.
+      counts: see `Repeats.counts`.
     """
 
     table: Table
@@ -45,6 +49,7 @@ class HeldOut(NamedTuple):
     targets: np.ndarray
     parts: np.ndarray
     weights: np.ndarray | None = None
+    counts: np.ndarray | None = None
 
 
 class Prediction(NamedTuple):
@@ -54,7 +59,7 @@ class Prediction(NamedTuple):
       table: the rows, under the training table's names.
       targets: NaN where unknown; None if the rows have no such column.
       flags: bool [n] under the name of each flag that some row has.
-      notes: what the user should be told about the rows as a whole.
+      notes, warnings: what the user should be told about the rows as a whole.
     """
 
     table: Table
@@ -64,6 +69,7 @@ class Prediction(NamedTuple):
     flags: dict[str, np.ndarray]
     notes: tuple[str, ...]
     forecast: Forecast
+    warnings: tuple[str, ...] = ()
 
     def frame(self) -> pd.DataFrame:
         """The columns lower, point, upper, alpha and flags."""
@@ -90,6 +96,7 @@ class Model:
     calibrator: Calibrator
     calibrated_by: str = "none"
     ledger: Ledger = dataclasses.field(default_factory=Ledger)
+    widening: Widening = dataclasses.field(default_factory=Widening)
 
     @property
     def alpha(self) -> float:
@@ -97,7 +104,7 @@ class Model:
         return self.spec.alpha
 
     def uncalibrated(self, table: Table, encoded: Encoded | None = None) -> Forecast:
-        """The learner's own forecast of aligned rows. They may be `encoded` already."""
+        """The learner's forecast of aligned rows, widened for what is new in them."""
         encoded = encoded or self.encoder.encode(table)
         inputs = encoded.inputs
         chunks = (slice(start, start + _CHUNK_ROWS) for start in range(0, len(inputs), _CHUNK_ROWS))
@@ -108,6 +115,7 @@ class Model:
                 f"{table.where(int(finite.argmin()))}: the model gives no finite bounds. "
                 "Check the row for extreme values."
             )
+        forecast = self.widening.apply(forecast, encoded, self.calibrator.floor)
         return around(forecast, self.roles.centres(table))
 
     def groups(self, table: Table) -> np.ndarray | None:
@@ -130,21 +138,36 @@ class Model:
             point = point.clip(*support.nearest(forecast.curves.at(_OUTER_DECILES)).T)
         return dataclasses.replace(forecast, point=point, support=forecast.support.within(*limits))
 
-    def forecast(self, data: Any) -> Forecast:
+    def forecast(self, data: Any, encoded: Encoded | None = None) -> Forecast:
         """The calibrated forecast for a `Table`, a data frame or an array."""
         table = self.encoder.align(data)
-        return self.calibrated(table, self.uncalibrated(table))
+        return self.calibrated(table, self.uncalibrated(table, encoded))
 
     def bounds(self, forecast: Forecast, alpha: float, side: str = "both") -> Interval:
         """The interval that users get: within the limits, and uncrossed even if uncalibrated."""
         interval = self.limited(forecast).interval(alpha, side)
         return interval if forecast.rulers or side != "both" else ordered(interval)
 
-    def points(self, data: Any) -> np.ndarray:
+    def points(self, data: Any, encoded: Encoded | None = None) -> np.ndarray:
         """The points alone, which only an update moves."""
         if self.calibrator.streams:
-            return self.forecast(data).point
-        return self.limited(self.uncalibrated(self.encoder.align(data))).point
+            return self.forecast(data, encoded).point
+        return self.limited(self.uncalibrated(self.encoder.align(data), encoded)).point
+
+    def remarks(
+        self,
+        table: Table,
+        encoded: Encoded,
+        forecast: Forecast | None = None,
+        alpha: float | None = None,
+    ) -> Remarks:
+        """On aligned rows, and with their calibrated forecast, on their groups at this level."""
+        falls_back = None
+        if forecast is not None and forecast.groups is not None:
+            by_ruler = [ruler.falls_back(alpha or self.alpha) for ruler in forecast.rulers]
+            falls_back = np.array(by_ruler)[forecast.groups]
+        followed = self.widening if self.calibrated_by == "online" else None
+        return remarks_on(table, encoded, self.encoder, followed, falls_back)
 
     def distribution_doubts(self) -> list[str]:
         """Why its quantiles and one-sided bounds may not hold their levels."""
@@ -177,12 +200,9 @@ class Model:
             raise UserError(f"max_width must be above 0, in the target's units, not {max_width}.")
         table = self.encoder.align(data)
         encoded = self.encoder.encode(table)
-        forecast = self.calibrated(table, self.uncalibrated(table, encoded))
-        interval, flags = self.bounds(forecast, alpha, side), encoded.flags
-        notes = encoded.notes + encoded.warnings
-        if forecast.groups is not None:
-            falls_back = np.array([ruler.falls_back(alpha) for ruler in forecast.rulers])
-            flags["group_fallback"] = falls_back[forecast.groups]
+        forecast = self.forecast(table, encoded)
+        interval = self.bounds(forecast, alpha, side)
+        flags, notes, warnings = self.remarks(table, encoded, forecast, alpha)
         if max_width is not None:
             flags["too_wide"] = interval.width > max_width
         targets = None
@@ -191,14 +211,14 @@ class Model:
             flags["target_outside"] = ~metrics.captured(interval, targets) & ~np.isnan(targets)
             notes += self.seen.notes(hash_rows(encoded.exact, targets))
         flags = {name: rows for name, rows in flags.items() if rows.any()}
-        notes += tuple(alpha_doubts(alpha))
-        return Prediction(table, interval, alpha, targets, flags, (*table.notes, *notes), forecast)
+        warnings += (*alpha_doubts(alpha), *(self.distribution_doubts() if side != "both" else ()))
+        return Prediction(table, interval, alpha, targets, flags, notes, forecast, warnings)
 
     def calibrated_on(self, held_out: HeldOut, how: str) -> "Model":
         """A copy whose calibration comes from these rows alone."""
-        calibrator = self.calibrator.emptied().update(
-            held_out.forecast, held_out.targets, self.roles.groups(held_out.table), held_out.weights
-        )
+        table, forecast, targets, _, weights, counts = held_out
+        groups = self.roles.groups(table)
+        calibrator = self.calibrator.emptied().update(forecast, targets, groups, weights, counts)
         return dataclasses.replace(self, calibrated_by=how, calibrator=calibrator, ledger=Ledger())
 
     def hold_out(
@@ -217,18 +237,23 @@ class Model:
         rows = weigh(table, targets, weights, self.roles.weight)
         table, targets, _ = rows
         self.limits.check(table, targets)
-        features = self.encoder.encode(table).exact
+        encoded = self.encoder.encode(table)
+        features = encoded.exact
         new, warnings = self.seen.new_rows(table, hash_rows(features, targets))
         check_enough_rows(int(new.sum()), self.alpha)
         table, targets, weights = rows.take(new)
+        repeats = find_repeats(features[new], encoded.categorical, targets)
+        warnings += [f"{repeats.describe()} They count once."] * repeats.are_many
+        repeats.check_enough(self.alpha)
         if known := np.isin(self.roles.subject_hashes(table), self.seen.subjects).sum():
             warnings.append(
                 f"The model was trained on {known:,} of these subjects ({self.roles.subject}), so "
                 "the intervals will be too narrow for new subjects. Calibrate on others."
             )
-        repeats = find_repeats(features[new], targets).units
-        parts = parts_of(*self.roles.units(table, repeats), seed=self.spec.seed)
-        held_out = HeldOut(table, self.uncalibrated(table), targets, parts, weights)
+        parts = parts_of(*self.roles.units(table, repeats.units), seed=self.spec.seed)
+        held_out = HeldOut(table, self.uncalibrated(table), targets, parts, weights, repeats.counts)
+        if self.calibrated_by == "online":
+            warnings.append("Calibrating undoes every update. To keep them, use update instead.")
         return held_out, warnings + self._mismatch_warnings(held_out)
 
     def _mismatch_warnings(self, held_out: HeldOut) -> list[str]:
@@ -242,8 +267,8 @@ class Model:
             return []
         return [
             f"The earlier intervals hold only {covered:.0%} of these targets. Check that they are "
-            "in the training unit. If the data have changed this much, fit again: calibrating "
-            "widens the intervals but does not move the points."
+            "in the training unit. If the data have changed this much, update or fit again: "
+            "calibrating widens the intervals but does not move the points."
         ]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from piven_jax.model.ledger import Ledger
 from piven_jax.model.model import Model
 from piven_jax.model.roles import Limits, Roles
 from piven_jax.model.seen import Seen
+from piven_jax.model.widening import Widening
 
 FORMAT = "piven-model"
 FORMAT_VERSION = 2
@@ -82,6 +83,7 @@ def write_model(model: Model, folder: Path) -> None:
     np.savez(folder / PREDICTOR, **arrays)
     arrays = prefixed("calibrator", model.calibrator.to_arrays())
     arrays |= prefixed("ledger", model.ledger._asdict())
+    arrays |= prefixed("widening", model.widening._asdict())
     np.savez(folder / CALIBRATION, **arrays, **prefixed("seen", model.seen._asdict()))
     manifest = {
         "format": FORMAT,
@@ -177,6 +179,7 @@ def _from_manifest(folder: Path, manifest: dict[str, Any], trust_method: str | N
         Calibrator.from_arrays(under("calibrator", stored)),
         manifest["calibrated_by"],
         Ledger(**under("ledger", stored)),
+        Widening(**under("widening", stored)),
     )
 
 

@@ -14,6 +14,7 @@ from piven_jax.intervals import Interval
 from piven_jax.model.ledger import row_hashes
 from piven_jax.model.model import Model
 from piven_jax.model.weights import Labelled, weigh
+from piven_jax.model.widening import Widening
 from piven_jax.order_statistics import rows_needed
 from piven_jax.rows import Inputs
 
@@ -68,20 +69,25 @@ def update(
         return Updated(model, rows.targets[new], None, None, notes, warnings)
     table, targets, weights = rows.take(order[new[order]])
     encoded = model.encoder.encode(table)
-    raw, calibrator = model.uncalibrated(table, encoded), model.calibrator
+    plain, calibrator = dataclasses.replace(model, widening=Widening()), model.calibrator
+    # The next batch will not be widened for going as far, so this one's errors must speak for it.
+    learned, widening = plain.uncalibrated(table, encoded), model.widening.including(encoded)
+    raw = widening.apply(learned, encoded, calibrator.floor)
     if model.calibrated_by == "none":
         calibrator = calibrator.trusting(rows_needed(model.alpha))
     updated = dataclasses.replace(
         model,
+        widening=widening,
         calibrator=calibrator.follow(raw, targets, model.groups(table), weights),
         calibrated_by="online",
         ledger=ledger,
     )
     if _without_updates(updated).calibrator.ruler().falls_back(model.alpha):
         return Updated(updated, targets, None, None, notes, warnings)
+    served = model.widening.apply(learned, encoded, calibrator.floor)
     before, after, at_first = (
-        each.bounds(each.calibrated(table, raw), model.alpha)
-        for each in (model, updated, _without_updates(updated))
+        each.bounds(each.calibrated(table, forecast), model.alpha)
+        for each, forecast in ((model, served), (updated, raw), (_without_updates(updated), raw))
     )
     warnings += _refit_warnings(updated, encoded.inputs, targets, after, at_first)
     return Updated(updated, targets, before, after, notes, warnings)

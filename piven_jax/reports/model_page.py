@@ -33,7 +33,8 @@ def promise(model: Model) -> str:
         return "Not calibrated: nothing holds coverage to the level that was asked for."
     if model.calibrated_by == "online":
         return "Updated with later rows. Coverage is held in the long run, and may dip at a change."
-    rows = f"{len(model.calibrator.scores):,}"
+    counts = model.calibrator.counts  # Repeats count once.
+    rows = f"{len(model.calibrator.scores) if counts is None else counts.sum():,.0f}"
     if model.calibrated_by == "cross":
         return (
             f"Cross-calibrated on {rows} training rows, each predicted without its fold. "

@@ -244,12 +244,6 @@ class DateColumn:
             features += _cycle(days / DAYS_A_YEAR)
         if self.daily:
             features += _clock_features(days)
-        if later := int((days > self.last).sum()):
-            notes.append(
-                f"Column {quote(self.name)}: {later:,} of {len(days):,} rows are later than the "
-                f"training rows, which end on {date_text(self.last)}. The trend is held there; "
-                "calibrate on recent rows to keep coverage."
-            )
         return Block(features, np.isnan(days), flags, tuple(notes), days=days)
 
 

@@ -36,7 +36,7 @@ _COUNTER_NAME = re.compile(r"(?i)index|idx|order|instant|row|no\.?|nr\.?|#|key|u
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|(?<![^\W_])[^\W\d_]{2,}(?![^\W_])")
 # These two match a value's shape, which has 9 for each number: "usd 9m", but not "store 9".
 _AMOUNT = re.compile(
-    r"(?:usd|eur|gbp|chf|inr|jpy|cny|[acn][auz]d|[dns][eko]k|rs|kr|rp|[a-z]{1,2}\$|pt?|ca|about"
+    r"(?:usd|eur|gbp|chf|inr|jpy|cny|[acn][auz]d|[dns][eko]k|rs|kr|rp|[a-z]{1,2}\$|pt|ca|about"
     r"|approx|around|from|over|under|up to)?\W*9"
 )
 _DATE_OR_PHONE = re.compile(rf"\b(?:{'|'.join(MONTHS)})|^(?:[-+() ]*9){{3,}}$")

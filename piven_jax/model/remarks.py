@@ -1,0 +1,95 @@
+"""What a user is told about the rows to predict, in the same words from a command and in Python."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from piven_jax.data.tables.cells import quote
+from piven_jax.data.tables.columns import DateColumn
+from piven_jax.data.tables.dates import date_text
+from piven_jax.data.tables.schema import Encoded
+from piven_jax.data.tables.table import Table, list_names
+from piven_jax.model.encoders import Encoder
+from piven_jax.model.widening import Widening
+
+# A flag on this share of the rows, if there are so many, no longer tells one row from another.
+_NEARLY_ALL, _FEWEST_ROWS = 0.9, 20
+_BY_CHANCE = 0.02  # Of fresh rows, up to this share pass the training rows' range or levels.
+_MEANINGS = {
+    "out_of_range": "lie beyond the training range of {}, where coverage cannot be promised",
+    "unseen_category": "have a level of {} that training never saw",
+    "new_gap": "have a gap in {}, where training had none",
+    "group_fallback": "are of groups with too few calibration rows, and take all rows' margin",
+}
+
+
+class Remarks(NamedTuple):
+    """Flags of single rows, and notes and warnings about them all."""
+
+    flags: dict[str, np.ndarray]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def remarks_on(
+    table: Table,
+    encoded: Encoded,
+    encoder: Encoder,
+    followed: Widening | None,
+    falls_back: np.ndarray | None = None,
+) -> Remarks:
+    """What the encoder found, with a note in place of each flag that nearly every row has.
+
+    Args:
+      followed: the model's widening if it has been updated. Dates within its edges are not new.
+      falls_back: bool [n], the rows whose group has too few calibration rows.
+    """
+    flags, notes = dict(encoded.flags), [*table.notes, *encoded.notes]
+    for column in getattr(encoder, "columns", ()) if encoded.dates else ():
+        if isinstance(column, DateColumn) and column.name in encoded.dates:
+            place, days = encoded.dates[column.name]
+            if followed is None:
+                notes += _later_notes(column, days)
+                continue
+            last = followed.edges[1, followed.places == place].min(initial=np.inf)
+            period = column.last - column.first
+            outside = (days < column.first - period) | (days > last + period)
+            flags[f"out_of_range:{column.name}"] = outside
+    if falls_back is not None:
+        flags["group_fallback"] = falls_back
+    flags = {name: rows for name, rows in flags.items() if rows.any()}
+    everywhere: dict[str, list[str]] = {}
+    for name, rows in list(flags.items()) if len(table) >= _FEWEST_ROWS else ():
+        kind, _, column_name = name.partition(":")
+        if kind in _MEANINGS and rows.mean() >= _NEARLY_ALL:
+            del flags[name]
+            if column_name not in encoded.absent:  # Which has a warning of its own.
+                everywhere.setdefault(kind, []).append(column_name)
+    notes += [
+        f"All or nearly all rows {_MEANINGS[kind].format(list_names(names, 4))}. They are not "
+        f"flagged {kind} one by one."
+        for kind, names in everywhere.items()
+    ]
+    return Remarks(flags, tuple(notes), encoded.warnings)
+
+
+def flag_notes(flags: Mapping[str, np.ndarray]) -> list[str]:
+    """For a result that has no place for flags, a note on them, unless chance explains so few."""
+    doubts = {name: rows for name, rows in flags.items() if name.partition(":")[0] in _MEANINGS}
+    if not doubts or (rows := np.any(list(doubts.values()), axis=0)).mean() <= _BY_CHANCE:
+        return []
+    return [
+        f"{rows.sum():,} of {len(rows):,} rows are flagged ({list_names(list(doubts), 3)}). "
+        "predict_frame says which."
+    ]
+
+
+def _later_notes(column: DateColumn, days: np.ndarray) -> list[str]:
+    if not (later := int((days > column.last).sum())):
+        return []
+    return [
+        f"Column {quote(column.name)}: {later:,} of {len(days):,} rows are later than the training "
+        f"rows, which end on {date_text(column.last)}. The trend is held there; update the model "
+        "with recent rows to follow it."
+    ]
