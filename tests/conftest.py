@@ -1,4 +1,4 @@
-"""Two CPU devices, a throwaway cache, and the fixtures that many files use."""
+"""Two CPU devices, a throwaway cache, a quick compiler, and the fixtures that many files use."""
 
 import atexit
 import os
@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 import hypothesis
@@ -20,6 +21,13 @@ if "PIVEN_TEST_CACHE" not in os.environ:
 os.environ["PIVEN_CACHE_DIR"] = os.environ["PIVEN_TEST_CACHE"]
 if os.environ.get("PIVEN_DATA_DIR"):
     os.environ["PIVEN_DATA_DIR"] = str(Path(os.environ["PIVEN_DATA_DIR"]).absolute())
+
+# The tests compile hundreds of programs and run each only briefly, so these halve XLA's time.
+# An empty XLA_FLAGS gives the compiler that users get. Later releases abort on the second flag.
+_QUICK_COMPILER = "--xla_backend_optimization_level=1"
+if metadata.version("jaxlib").startswith("0.10."):
+    _QUICK_COMPILER += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILER)
 
 hypothesis.settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None
