@@ -80,6 +80,18 @@ def test_the_papers_tables_hold_its_figures_beside_ours(tmp_path):
         assert "MPIW" not in headings or "Interval score" in headings
 
 
+def test_a_row_is_reproduced_unless_a_figure_is_too_much_worse(tmp_path):
+    # The paper's PIVEN has 0.93, 1.09 and 3.13 ± 0.21 on boston, and its QD 0.93, 1.15 and 3.39.
+    # So PIVEN may be as wide as 1.165 and QD as 1.229. Every run here has an RMSE of 3.
+    workdir(tmp_path / "a", widths=[1.16] * 4, picp=0.905, dataset="boston")
+    workdir(tmp_path / "b", "qd", [1.24] * 4, picp=0.895, dataset="boston")
+    workdir(tmp_path / "c", "qd", [1.08] * 4, picp=0.93, dataset="concrete")
+    assert "tabular/agreement" not in tables_of(tmp_path)
+    ours, rival = (list(it.values()) for it in tables_of(tmp_path, paper=True)["tabular/agreement"])
+    assert ours == ["PIVEN", "1 of 1", "", "0 / 2 / 1"]
+    assert rival == ["QD", "1 of 2", "PICP on boston, MPIW on boston", "2 / 3 / 1"]
+
+
 @pytest.mark.parametrize("gaps", [[0.1, 0.2, 0.1, 0.32], [0.1, 0.2, -0.1, 0.32]])
 def test_paired_differences_agree_with_scipy(tmp_path, gaps):
     workdir(tmp_path / "a", widths=[*WIDTHS, 50.0])  # A split that the other run lacks.
@@ -152,6 +164,13 @@ def test_only_like_is_compared_with_like(tmp_path):
     assert (paired["QD"]["Splits"], paired["QD"]["MPIW"]) == ("0", "–")
     [other_alpha] = tables["tabular-alpha-0.1/scores"]
     assert other_alpha["MPIW"] == "1.05 ± 0.06"  # The paper has no figure at that alpha.
+
+
+def test_only_a_method_that_could_have_a_margin_is_said_to_lack_it(tmp_path):
+    for method in ("piven", "sqr"):
+        workdir(tmp_path / method, method, aggregation="none")
+    labels = [row["Method"] for row in tables_of(tmp_path)["tabular/scores"]]
+    assert labels == ["PIVEN (no margin)", "SQR"]
 
 
 def test_a_run_of_fewer_splits_does_not_win_by_having_the_easy_ones(tmp_path):

@@ -25,6 +25,12 @@ METHOD_LABELS = {
     "moi": "MOI",
     "point": "Point only",
     "quantile": "Quantile",
+    "multi_quantile": "Multi-quantile",
+    "beta_nll": "Beta-NLL",
+    "sqr": "SQR",
+    "dual_aqd": "DualAQD",
+    "mc_dropout": "MC dropout",
+    "evidential": "Evidential",
     "forest_trees": "Per-tree forest",
     "quantile_forest": "Quantile forest",
     "auto": "Auto",
@@ -33,6 +39,7 @@ DE_ONE, QD_PLUS_MARGIN = "DE-One", "QD+ (margin)"
 # The folder of an image search that holds its candidates, which are not results.
 CANDIDATES = ".candidates"
 _MARGINS = {"standard_deviation": "Eq. 10", "none": "no margin"}
+_NEVER_WITH_MARGIN = ("multi_quantile", "sqr", "evidential")
 _MOST_NAMED_SETTINGS = 3
 
 
@@ -150,7 +157,7 @@ def _label(about: Mapping[str, Any]) -> str:
     label, aggregation = METHOD_LABELS.get(method, method), about.get("aggregation")
     if (method, aggregation) == ("qd_plus", "standard_error"):
         label = QD_PLUS_MARGIN
-    elif aggregation in _MARGINS:
+    elif aggregation in _MARGINS and method not in _NEVER_WITH_MARGIN:
         label += f" ({_MARGINS[aggregation]})"
     label += " (searched)" * ("search" in about)
     if calibration := about.get("calibration"):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from piven_jax.errors import UserError
 from piven_jax.reports import comparisons, paper
+from piven_jax.reports.agreement import agreement_table
 from piven_jax.reports.cells import stored_table
 from piven_jax.reports.comparison_plots import methods_by_dataset
 from piven_jax.reports.image_plots import compare_runs
@@ -83,6 +84,8 @@ def build_sections(runs: Sequence[Run], reference: str, *, with_plots: bool) -> 
 def _tables(runs: Sequence[Run], reference: str) -> dict[str, TextTable]:
     experiment, pairs = runs[0].experiment, comparisons.pairs_with(runs, reference)
     tables = comparisons.paper_tables(runs) if experiment == "tabular" else {}
+    if experiment == "tabular" and (agreement := agreement_table(runs)):
+        tables["agreement"] = agreement
     title = "Scores, as in the paper's Table 1" if experiment == "images" else "Every run"
     tables["scores"] = comparisons.scores_table(runs, title)
     if len({run.dataset for run, _ in pairs}) > 2:
