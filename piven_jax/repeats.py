@@ -21,10 +21,9 @@ _IMPOSSIBLE = 1e-6  # However closely the columns go together.
 _SAMPLE, _QUERIES, _MOST_COLUMNS = 5000, 500, 200
 _MOST_AXES = 40, 12  # For a table that is all in the sample, and for a larger one.
 _NEIGHBOURS = 21  # So up to 20 near repeats of a row are found.
-# Near repeats are this much nearer to each other than to the next row. With many columns, chance
-# leaves no gaps, and a slight one will do.
-_GAPS = (0.35, 0.5, 0.7)
-_MANY_NEAR = 0.15  # Of the rows that chance leaves without a gap.
+# Near repeats are this much nearer to each other than to the next row, in this share of the rows
+# that chance leaves without such a gap. Real tables are lumpy, so a slight gap must be everywhere.
+_GAPS = {0.2: 0.05, 0.35: 0.25, 0.5: 0.4, 0.7: 0.55}
 _SLACK = 0.1  # For the error in that chance.
 _ALIKE = 0.8  # Near repeats' targets differ by less than this share of what neighbours' do.
 _COARSE_VALUES = 60
@@ -70,9 +69,10 @@ class Repeats(NamedTuple):
         twins, count = self.twins, len(self.units)
         if not (twins & ~self.copies).any():
             return f"{twins.sum():,} of {count:,} rows have a copy."
+        specimens = len(np.unique(self.units[twins]))
         return (
             f"{twins.sum():,} of {count:,} rows have the same features as another, or nearly, as "
-            f"if {len(np.unique(self.units[twins])):,} specimens had been measured more than once."
+            f"if {specimens:,} specimen{'s' * (specimens > 1)} had been measured more than once."
         )
 
     def check_enough(self, alpha: float) -> None:
@@ -250,10 +250,10 @@ def _gap_and_reach(
 ) -> tuple[float, float] | None:
     """The gap that best tells near repeats, and how far apart they lie; None without many."""
     distances, neighbours = _nearest(points, points[queries])
-    best, most = None, _MANY_NEAR + 2 / np.sqrt(len(queries))
-    for gap in _GAPS:
-        twins = _num_twins(distances, gap)
-        if (share := len(some := np.flatnonzero(twins)) / len(twins)) < most:
+    best, most = None, 0.0
+    for gap, many in _GAPS.items():
+        twins, needed = _num_twins(distances, gap), max(most, many + 2 / np.sqrt(len(queries)))
+        if (share := len(some := np.flatnonzero(twins)) / len(twins)) < needed:
             continue
         own = targets[queries[some]]
         from_twin, from_next = (
@@ -264,7 +264,7 @@ def _gap_and_reach(
             continue
         reach = 1.5 * float(np.quantile(distances[some, twins[some] - 1], 0.9))
         chance = _share_by_chance(parted, points[np.unique(_linked(points, gap, reach))], gap)
-        if (excess := (share - chance) / (1 - chance + _SLACK)) > most:
+        if (excess := (share - chance) / (1 - chance + _SLACK)) > needed:
             best, most = (gap, reach), excess
     return best
 

@@ -12,6 +12,7 @@ from in_process import run_piven
 from small_models import cheap, coverage, houses, plan, quietly
 
 from piven_jax import PivenNote, PivenRegressor, folds
+from piven_jax.data import uci
 from piven_jax.data.tables.table import as_table
 from piven_jax.errors import UserError
 from piven_jax.learners.contract import Spec
@@ -126,6 +127,19 @@ def test_independent_rows_are_never_taken_for_repeats(rows, columns, digits, tog
     X = (together * rng.normal(size=(rows, 1)) + rng.normal(size=(rows, columns))).round(digits)
     y = (X[:, 0] + rng.normal(size=rows)).round(digits)
     assert not repeats_of(X, y).are_many
+
+
+@pytest.mark.parametrize("name", ["boston", "concrete", "power", "wine"])
+def test_the_lumps_of_a_real_table_are_not_repeats_but_its_copies_are(data_dir, name):
+    X, y = uci.load(name)
+    copies = pd.DataFrame(X).assign(y=y).duplicated(keep=False)
+    np.testing.assert_array_equal(repeats_of(X, y).twins, copies)
+
+
+def test_close_repeats_are_found_when_only_a_fifth_of_the_rows_have_one():
+    X, y = specimens(900, 1, 0)
+    found = repeats_of(np.vstack([X, X[:100] + 0.001]), np.append(y, y[:100] + 0.1))
+    assert np.array_equal(found.units[900:], np.arange(100)) and found.num_units > 890
 
 
 def test_one_fine_column_among_coarse_ones_that_go_together_makes_no_repeats():
