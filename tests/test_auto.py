@@ -152,6 +152,20 @@ def test_bounds_allow_for_a_new_level_and_for_absent_text(shop_model, change):
     assert found.width.mean() < 1.3 * 2 * 1.96 * 2
 
 
+def test_a_new_make_is_as_uncertain_as_makes_differ_though_its_model_would_tell_it():
+    def cars(seed):
+        random = np.random.default_rng(seed)
+        model = random.integers(60, size=ROWS)
+        names = {"make": model // 3, "model": model}
+        frame = pd.DataFrame(names).map(lambda number: f"{'ab'[seed]} {number}")
+        return frame, 3 * random.normal(size=20)[model // 3] + 0.3 * random.normal(size=ROWS)
+
+    new, targets = cars(1)
+    with quietly():
+        found = PivenRegressor(quality="fast").fit(*cars(0)).predict_interval(new)
+    assert coverage(found, targets) > 0.9 and found.width.mean() < 2 * (2 * 1.96 * 3)
+
+
 def test_a_row_does_not_depend_on_its_batch(shop_model):
     frame = shops(1100, 3)[0]
     together = np.array(shop_model.predict_interval(frame))

@@ -99,7 +99,6 @@ class Learner(abc.ABC):
     has_bounds = True
     has_qualities = False
     learns_text = False
-    widens_unseen = False  # Whether its own bounds allow for a level that it never saw.
 
     @abc.abstractmethod
     def defaults(self) -> dict[str, Any]:

@@ -247,13 +247,27 @@ def _unknowns(
     if not len(places):
         return [((gap, f"absent:{column.name}"), places, 1.0)]
     if isinstance(column, CategoryColumn):
-        return [((gap, unseen), places, _doubt(sample.features[:, places[0]], alpha))]
+        lost = np.union1d(places, _finer_categories(sample, places[0]))
+        return [((gap, unseen), lost, _doubt(sample.features[:, places[0]], alpha))]
     ways: list[Any] = (
         [((gap,), places, 1.0)] if not column.gaps or column.name in schema.optional else []
     )
     if isinstance(column, DateColumn) and 0 < len(column.weekdays) < 7:
         ways.append(((unseen,), places[1:2], _doubt(sample.features[:, places[1]], alpha)))
     return ways
+
+
+def _finer_categories(sample: Inputs, place: int) -> np.ndarray:
+    """Those whose every level lies within one of this one's: a new make means a new model too."""
+    codes = np.nan_to_num(sample.features[:, sample.categorical], nan=-1).astype(int) + 1
+    own = np.nan_to_num(sample.features[:, place], nan=-1).astype(int) + 1
+
+    def is_finer(other: np.ndarray) -> bool:
+        example = np.empty(other.max() + 1, int)
+        example[other] = own
+        return bool((example[other] == own).all())
+
+    return np.flatnonzero(sample.categorical)[list(map(is_finer, codes.T))]
 
 
 def _doubt(codes: np.ndarray, alpha: float) -> float:

@@ -29,7 +29,6 @@ class Auto(OneByOne):
 
     has_qualities = True
     learns_text = True
-    widens_unseen = True
 
     def defaults(self) -> dict[str, Any]:
         return {"num_members": None, "epochs": None, "parts": ()}

@@ -26,7 +26,6 @@ from piven_jax.learners.auto.parts import (
     restored,
 )
 from piven_jax.learners.auto.targets import TargetScale
-from piven_jax.learners.auto.unknowns import Unknowns
 from piven_jax.learners.contract import Arrays, Predictor, prefixed, under
 from piven_jax.rows import Inputs
 
@@ -58,7 +57,6 @@ class Frame:
     weights: np.ndarray
     errors: SampleForests
     blend: Blend
-    unknowns: Unknowns
 
 
 def opinion_of(forecast: Forecast, scale: TargetScale) -> Opinion:
@@ -83,11 +81,10 @@ class AutoModel:
 
     def predict(self, inputs: Inputs) -> Forecast:
         """The uncalibrated forecast."""
-        quantiles = self.frame.unknowns.widen(inputs, self.quantiles(inputs))
-        return forecast_of(quantiles, self.frame.scale)
+        return forecast_of(self.quantiles(inputs), self.frame.scale)
 
     def quantiles(self, inputs: Inputs) -> np.ndarray:
-        """[levels, n] on the parts' scale, before any allowance for what is unknown."""
+        """[levels, n] on the parts' scale."""
         theirs = {
             name: opinion_of(learner.predict(inputs), self.frame.scale)
             for name, learner in self.learners.items()

@@ -22,7 +22,6 @@ from piven_jax.learners.auto.model import ADDITIVE, AutoModel, Frame, forecast_o
 from piven_jax.learners.auto.network_training import fit_networks
 from piven_jax.learners.auto.parts import Opinion, Part, Study, one_blas_thread
 from piven_jax.learners.auto.targets import TargetScale, fit_target_scale, tame
-from piven_jax.learners.auto.unknowns import Unknowns, measure_unknowns
 from piven_jax.learners.contract import Fitted
 from piven_jax.rows import Rows
 
@@ -109,8 +108,7 @@ def blend_parts(first: Opinions) -> tuple[Frame, np.ndarray]:
     by_forest = errors.held_out(forest).quantiles
     assert by_forest is not None
     blend = fit_blend(summary, by_forest[0], study.targets, say)
-    unknowns = Unknowns(np.empty(0), np.empty(0))
-    frame = Frame(*first[:3], np.array(names), shares[kept], forest, blend, unknowns)
+    frame = Frame(*first[:3], np.array(names), shares[kept], forest, blend)
     return frame, blend.quantiles(summary, by_forest[0])
 
 
@@ -137,10 +135,8 @@ def fit_auto(
                 raise UserError(f"The part {name} gives no held-out forecasts. Leave it out.")
             first.held_out[name] = opinion_of(learner.held_out.take(order), first.scale)
         frame, quantiles = blend_parts(first)
-        parts = {name: part for name, part in first.parts.items() if name in frame.names}
-        model = AutoModel(frame, parts, {name: own.predictor for name, own in learners.items()})
-        unknowns = measure_unknowns(rows.inputs, rows.folds, quantiles, model.quantiles)
     advance(0.1)
-    model = dataclasses.replace(model, frame=dataclasses.replace(frame, unknowns=unknowns))
+    parts = {name: part for name, part in first.parts.items() if name in frame.names}
+    model = AutoModel(frame, parts, {name: own.predictor for name, own in learners.items()})
     held_out = forecast_of(quantiles[:, np.argsort(order)], first.scale)
     return Fitted(model, held_out, diverged=first.diverged)
