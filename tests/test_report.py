@@ -104,6 +104,16 @@ def test_paired_differences_agree_with_scipy(tmp_path, gaps):
     assert reverse["MPIW"] == row["MPIW"].replace("+", "−")
 
 
+def test_a_score_that_the_reference_lacks_is_not_compared(tmp_path):
+    workdir(tmp_path / "a")
+    splits = [{"split": n, "rmse": 1.0 + n, "crps": 0.5} for n in range(4)]
+    summary = {name: {"mean": 1.0, "stderr": 0.1} for name in ("rmse", "crps")}
+    workdir(tmp_path / "b", "sqr", results={"splits": splits, "summary": summary})
+    tables = tables_of(tmp_path)
+    assert "CRPS" in tables["tabular/scores"][0]
+    assert list(tables["tabular/paired"][0]) == ["Dataset", "Method", "Splits", "RMSE"]
+
+
 def test_the_tally_counts_wins_draws_and_losses(tmp_path):
     gaps = {"yacht": [1, 1, 1, 1.1], "wine": [1, 1, 1.2, 1], "naval": [-0.5, -0.5, -0.5, -0.4]}
     for dataset, gap in gaps.items():

@@ -131,14 +131,20 @@ def pairs_with(runs: Sequence[Run], reference: str) -> list[tuple[Run, Run]]:
     ]
 
 
+def _compared(runs: Sequence[Run], pairs: Sequence[tuple[Run, Run]]) -> list[str]:
+    """The metrics that both runs of some pair have."""
+    shared = {metric for run, other in pairs for metric in run.summary if metric in other.summary}
+    return [metric for metric in _metrics(runs) if metric in shared - {"point_outside"}]
+
+
 def _clear(pairs: Sequence[tuple[Run, Run]], metric: str) -> set[Run]:
     return clear_by_holm({run: run.less(other, metric) for run, other in pairs})
 
 
 def paired_table(runs: Sequence[Run], reference: str) -> TextTable:
     """Each run less the reference's, split by split."""
-    metrics = [metric for metric in _metrics(runs) if metric != "point_outside"]
     pairs, rows = pairs_with(runs, reference), []
+    metrics = _compared(runs, pairs)
     clear = {metric: _clear(pairs, metric) for metric in metrics}
     for run, other in pairs:
         row = [Cell(run.dataset), Cell(run.label), Cell(str(len(run.shared_splits(other))))]
@@ -162,8 +168,8 @@ def paired_table(runs: Sequence[Run], reference: str) -> TextTable:
 
 def tally_table(runs: Sequence[Run], reference: str) -> TextTable:
     """On how many datasets the reference is clearly ahead of each method, level, or behind."""
-    metrics = [metric for metric in _metrics(runs) if metric != "point_outside"]
     pairs, rows = pairs_with(runs, reference), []
+    metrics = _compared(runs, pairs)
     clear = {metric: _clear(pairs, metric) for metric in metrics}
     for label in dict.fromkeys(run.label for run, _ in pairs):
         own, row = [pair for pair in pairs if pair[0].label == label], [Cell(label)]
