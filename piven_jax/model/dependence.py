@@ -22,7 +22,8 @@ _TIME_NAME = re.compile(rf"(?i)(?:^|[\W_])(?:{_TIME_WORDS})(?:$|[\W_])")
 _WORDS = {"time": ("that are close in", "other periods"), "subject": ("with the same", "new ones")}
 _FEWEST_ROWS, _MOST_ROWS, _MOST_FEATURES, _MOST_SUBJECT_COLUMNS = 60, 2000, 12, 2
 _FEWEST_SUBJECTS, _FEWEST_LEVELS = 10, 50  # The second for a category with an ordinary name.
-_FOLDS, _FIRST_TREES, _TREES = 5, 2, 8
+_FOLDS, _FIRST_TREES, _TREES, _NEIGHBOURS = 5, 2, 8, 3
+_STEADY = 0.25  # A subject's trait has less than this share of its variance within subjects.
 # The test is at this miss rate, which few rows can measure. So much more must be missed.
 _TESTED, _TOLERATED = 0.1, 0.04
 
@@ -152,14 +153,40 @@ def _coverage_at_stake(prepared: Prepared, schema: Schema, suspect: Suspect) -> 
     targets = (targets - np.median(targets)) / (np.ptp(targets) or 1)
     tolerated = _TOLERATED + 4 * np.sqrt(_TESTED * (1 - _TESTED) / len(some))
     totals = np.zeros((2, len(some)))
+    alike = _alike_in_traits(ranks, values, usual) if suspect.role == "subject" else None
     for count in range(1, _TREES + 1):
         totals += [_held_out(ranks, targets, folds, count) for folds in (usual, by_suspect)]
-        errors = np.abs(totals / count - targets)
+        signed = totals / count - targets
+        errors = np.abs(signed)
+        if alike is not None:
+            # A good learner picks out the traits, and by them remembers each subject's own error.
+            errors[0] = min(errors[0], np.abs(signed[1] - signed[1, alike].mean(axis=1)), key=sum)
         # Most columns are innocent, and the first trees show it.
         excess = _missed(errors, _TESTED) - _TESTED
         if count >= _FIRST_TREES and excess < tolerated * np.sqrt(count / _TREES):
             return None
     return 1 - _missed(errors, prepared.plan.spec.alpha)
+
+
+def _alike_in_traits(
+    ranks: np.ndarray, subjects: np.ndarray, folds: np.ndarray
+) -> np.ndarray | None:
+    """[n, k]: the nearest rows of other folds, by the columns that a subject keeps, if any."""
+    from scipy.spatial import KDTree
+
+    _, codes, sizes = np.unique(subjects, return_inverse=True, return_counts=True)
+    means = np.array([np.bincount(codes, column) / sizes for column in ranks.T]).T
+    within = np.square(ranks - means[codes]).sum(axis=0)
+    steady = within < _STEADY * ranks.var(axis=0) * (len(codes) - len(sizes))
+    if not steady.any() or len(folds) - np.bincount(folds).max() < _NEIGHBOURS:
+        return None
+    traits, alike = ranks[:, steady][:, :_MOST_FEATURES], np.zeros((len(folds), _NEIGHBOURS), int)
+    # Shaken, so that among rows with equal traits their order in the table does not decide.
+    traits = traits / traits.std(axis=0) + np.random.default_rng(0).uniform(0, 1e-4, traits.shape)
+    for fold in np.unique(folds):
+        own, others = folds == fold, np.flatnonzero(folds != fold)
+        alike[own] = others[KDTree(traits[others]).query(traits[own], _NEIGHBOURS)[1]]
+    return alike
 
 
 def _missed(errors: np.ndarray, alpha: float) -> float:
