@@ -4,7 +4,8 @@ A model remembers a held-out row's twin, so its intervals are too narrow for row
 where the columns are coarse, new rows will have twins too, and nothing is wrong.
 """
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,8 @@ from piven_jax.errors import UserError
 from piven_jax.folds import hash_rows
 from piven_jax.order_statistics import rows_needed
 
-# With fewer twins than this share of the rows, coverage loses under a point, so nothing is said.
-_MANY = 0.1
+# With fewer twins than this share of the rows, or this number, there is a note but no warning.
+_MANY, _HANDFUL = 0.1, 8
 _MOSTLY = 0.9
 _LIKELY = 0.1  # A row that should meet so many others by chance proves nothing by meeting one.
 _IMPOSSIBLE = 1e-6  # However closely the columns go together.
@@ -26,7 +27,7 @@ _NEIGHBOURS = 21  # So up to 20 near repeats of a row are found.
 _GAPS = {0.2: 0.05, 0.35: 0.25, 0.5: 0.4, 0.7: 0.55}
 _SLACK = 0.1  # For the error in that chance.
 _ALIKE = 0.8  # Near repeats' targets differ by less than this share of what neighbours' do.
-_COARSE_VALUES = 60
+_COARSE_VALUES, _MOST_STEPS = 60, 1e6  # With more steps, a number is on no grid.
 _CHUNK_ROWS = 65_536
 
 
@@ -57,7 +58,7 @@ class Repeats(NamedTuple):
     @property
     def are_many(self) -> bool:
         """Whether it would flatter a model to hold out single rows."""
-        return bool(self.twins.mean() > _MANY)
+        return bool(self.twins.sum() > max(_MANY * len(self.units), _HANDFUL))
 
     @property
     def num_units(self) -> int:
@@ -86,13 +87,23 @@ class Repeats(NamedTuple):
 
 
 def find_repeats(
-    features: np.ndarray, categorical: np.ndarray, targets: np.ndarray, *, near: bool = True
+    features: np.ndarray,
+    categorical: np.ndarray,
+    targets: np.ndarray,
+    derived: Iterable[int] = (),
+    *,
+    near: bool = True,
 ) -> Repeats:
-    """Finds copies, rows with the same features and, if `near`, rows with nearly the same."""
+    """Finds copies, rows with the same features and, if `near`, rows with nearly the same.
+
+    Args:
+      derived: the features that follow from another, as a weekday does. They make no match rarer.
+    """
     alone = np.arange(len(targets))
     cells, rows = _first_alike(hash_rows(features)), _first_alike(hash_rows(features, targets))
-    step = -(-features.shape[1] // _MOST_COLUMNS) or 1
-    columns, categorical = list(features.T[::step]), categorical[::step]
+    places = np.setdiff1d(np.arange(features.shape[1]), list(derived))
+    places = places[:: -(-len(places) // _MOST_COLUMNS) or 1]
+    columns, categorical = [features[:, place] for place in places], categorical[places]
     # A target that the features settle makes a match no less likely.
     row_sizes, cell_sizes = np.bincount(rows)[rows], np.bincount(cells)[cells]
     is_settled = np.sum((row_sizes > 1) & (row_sizes == cell_sizes)) > _MOSTLY * np.sum(
@@ -103,10 +114,12 @@ def find_repeats(
         if is_settled
         else ([*columns, targets], np.append(categorical, False))
     )
-    copies = _repeated(*telling, rows, copies=True)
+    has_neighbour = functools.partial(_has_neighbour, columns, categorical)
+    copies = _repeated(*telling, rows, lambda: has_neighbour(targets), copies=True)
     units = np.where(copies, rows, alone)
     if (cells != rows).any():
-        units = np.where(_repeated(columns, categorical, cells, copies=False), cells, units)
+        repeated = _repeated(columns, categorical, cells, has_neighbour, copies=False)
+        units = np.where(repeated, cells, units)
     if near and not categorical.all():
         units = _with_near_repeats(columns, categorical, targets, cells, units)
     return Repeats(units, copies, (row_sizes > 1) & ~copies)
@@ -123,7 +136,12 @@ def _spread_over(rows: np.ndarray, count: int) -> np.ndarray:
 
 
 def _repeated(
-    columns: list[np.ndarray], categorical: np.ndarray, cells: np.ndarray, *, copies: bool
+    columns: list[np.ndarray],
+    categorical: np.ndarray,
+    cells: np.ndarray,
+    has_neighbour: Callable[[], np.ndarray],
+    *,
+    copies: bool,
 ) -> np.ndarray:
     """bool [n]: the rows that share a cell, where columns as fine as these would not do that."""
     firsts, codes, sizes = np.unique(cells, return_inverse=True, return_counts=True)
@@ -132,15 +150,36 @@ def _repeated(
     shared = (sizes > 1) & (sizes <= largest)
     if not (shared.any() and columns):
         return np.zeros(len(cells), bool)
+    if copies and np.median(sizes) > 1 and _are_too_even(sizes):
+        return (shared & (sizes <= 2 * np.median(sizes)))[codes]
     sample, expected = _spread_over(firsts, _SAMPLE), np.full(len(firsts), float(len(cells)))
     for column, is_category in zip(columns, categorical, strict=True):
         expected *= _chance_of_match(column[firsts], column[sample], is_category)
     unlikely = expected < _LIKELY
     found = shared & unlikely
-    if found.sum() <= 3 * expected[unlikely].sum():
+    if found.sum() <= 3 * (by_chance := expected[unlikely].sum()) + 2 * np.sqrt(by_chance):
+        return np.zeros(len(cells), bool)
+    # Columns go together and values bunch, but chance meets the next cell as often as its own.
+    neighboured = np.sum(has_neighbour() & unlikely[codes])
+    if sizes[found].sum() <= 1.5 * neighboured + 3 * np.sqrt(neighboured):
         return np.zeros(len(cells), bool)
     is_certain = copies and np.median(expected[found]) < _IMPOSSIBLE
     return found[codes] & (is_certain or _are_specimens(columns, categorical, cells, copies=copies))
+
+
+def _has_neighbour(
+    columns: list[np.ndarray], categorical: np.ndarray, *others: np.ndarray
+) -> np.ndarray:
+    """bool [n]: whether another row is the same but for one step up in the finest number."""
+    grids = {k: np.unique(columns[k][~np.isnan(columns[k])]) for k in np.flatnonzero(~categorical)}
+    grids = {place: grid for place, grid in grids.items() if len(grid) > 1}
+    steps = {place: np.ptp(grid) / np.diff(grid).min() for place, grid in grids.items()}
+    if not steps or steps[finest := max(steps, key=steps.__getitem__)] > _MOST_STEPS:
+        return np.zeros(len((*columns, *others)[0]), bool)
+    grid = grids[finest]
+    places = np.round((columns[finest] - grid[0]) / np.ptp(grid) * steps[finest])
+    rest = [*columns[:finest], *columns[finest + 1 :], *others]
+    return np.isin(hash_rows(places + 1, *rest), hash_rows(places, *rest)) & ~np.isnan(places)
 
 
 def _chance_of_match(values: np.ndarray, sample: np.ndarray, is_category: bool) -> np.ndarray:
@@ -169,10 +208,14 @@ def _are_specimens(
     is_fine = np.array([len(np.unique(column[firsts])) > len(firsts) / 2 for column in columns])
     if (is_fine & categorical).any() and not copies:
         return False
-    # Rows drawn independently, from whatever cells, give no size more units than this allows.
+    return bool((is_fine & ~categorical).any()) or _are_too_even(sizes)
+
+
+def _are_too_even(sizes: np.ndarray) -> bool:
+    """Rows drawn independently, from whatever cells, give no size more cells than this allows."""
     tally, size = np.bincount(sizes, minlength=sizes.max() + 2), np.arange(2, sizes.max() + 1)
     allowed = np.sqrt((tally[size - 1] + 1) * (tally[size + 1] + 1) * (size + 1) / size)
-    return bool((is_fine & ~categorical).any() or (tally[size] > 2 * allowed + 5).any())
+    return bool((tally[size] > 2 * allowed + 5).any())
 
 
 def _coordinates(

@@ -1,6 +1,7 @@
 """Rows that repeat, or have something new, keep their level or say why not."""
 
 import functools
+import re
 import warnings
 
 import numpy as np
@@ -129,6 +130,16 @@ def test_independent_rows_are_never_taken_for_repeats(rows, columns, digits, tog
     assert not repeats_of(X, y).are_many
 
 
+def test_counts_on_a_few_rows_a_day_repeat_by_chance_until_the_table_is_doubled():
+    rng = np.random.default_rng(0)
+    days = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(0, 999, 3000), "D")
+    X, y = pd.DataFrame({"day": days, "size": rng.poisson(3, 3000)}), rng.poisson(1.0, 3000)
+    [note], warned = review(X, y)
+    assert "as if by chance" in note and not warned
+    [warning] = review(pd.concat([X, X]), np.tile(y, 2))[1]
+    assert re.match(r"(9\d|100)% of the rows repeat", warning)
+
+
 @pytest.mark.parametrize("name", ["boston", "concrete", "power", "wine"])
 def test_the_lumps_of_a_real_table_are_not_repeats_but_its_copies_are(data_dir, name):
     X, y = uci.load(name)
@@ -200,7 +211,7 @@ def test_a_subject_that_was_not_named_is_warned_of_with_the_coverage_at_stake():
     feared = int(warning.split("only about ")[1].split("%")[0]) / 100
     (X_new, y_new), traits = visits(1), X.columns[:-1]
     with quietly():
-        ignoring = cheap("quantile_forest").fit(X[traits], y).predict_interval(X_new[traits])
+        ignoring = cheap("auto").fit(X[traits], y).predict_interval(X_new[traits])
     assert coverage(ignoring, y_new) == pytest.approx(feared, abs=0.15) and feared < 0.85
     assert review(X, y, subject="patient") == ([], [])
     assert not review(X.assign(patient=X.patient.sample(frac=1, random_state=0).to_numpy()), y)[1]
@@ -232,7 +243,7 @@ def shops(count, rows, seed):
     ],
 )
 def test_an_unseen_level_is_as_uncertain_as_levels_differ(method, count, rows):
-    (X, y), (X_new, y_new) = shops(count, rows, 0), shops(3000, 1500, 1)
+    (X, y), (X_new, y_new) = shops(count, rows, 0), shops(3000, 3000, 1)
     with quietly():
         model = learner(method, categorical="shop").fit(X, y)
     frame, [note] = said(model.predict_frame, X_new)

@@ -47,6 +47,12 @@ class PlainNumbers(NamedTuple):
         return {"kind": "numbers"}
 
 
+def derived_features(encoder: Encoder) -> np.ndarray:
+    """The places of the features after each column's first, such as a date's weekday."""
+    sizes = [len(column.features) for column in getattr(encoder, "columns", ())]
+    return np.flatnonzero([part > 0 for size in sizes for part in range(size)])
+
+
 ENCODERS: dict[str, Callable[[Mapping[str, Any]], Encoder]] = {
     "table": Schema.from_json,
     "images": ImageFiles.from_json,

@@ -15,7 +15,7 @@ from piven_jax.errors import UserError, check_at_least, unknown
 from piven_jax.folds import assign_folds, hash_rows, hold_out
 from piven_jax.learners.contract import Fitted, Job, Spec
 from piven_jax.learners.registry import get_learner
-from piven_jax.model.encoders import Encoder
+from piven_jax.model.encoders import Encoder, derived_features
 from piven_jax.model.model import NUM_PARTS, HeldOut, Model, around, parts_of
 from piven_jax.model.roles import Limits, Roles
 from piven_jax.model.seen import Seen
@@ -148,9 +148,8 @@ def prepare(
     plan.limits.check(table, targets)
     spec, roles, encoder = plan.spec, plan.roles, fit_encoder(table, plan)
     inputs = encoder.encode(table).inputs
-    repeats = find_repeats(
-        inputs.features, inputs.categorical, targets, near=plan.calibration != "none"
-    )
+    derived, near = derived_features(encoder), plan.calibration != "none"
+    repeats = find_repeats(inputs.features, inputs.categorical, targets, derived, near=near)
     counts = repeats.counts
     units, times = roles.units(table, repeats.units)
     reserved = None

@@ -19,7 +19,7 @@ from piven_jax.forecasts import Forecast, concatenate
 from piven_jax.intervals import Interval, ordered
 from piven_jax.learners.contract import Predictor, Spec
 from piven_jax.learners.registry import get_learner
-from piven_jax.model.encoders import Encoder
+from piven_jax.model.encoders import Encoder, derived_features
 from piven_jax.model.ledger import Ledger
 from piven_jax.model.remarks import Remarks, remarks_on
 from piven_jax.model.roles import Limits, Roles
@@ -242,7 +242,8 @@ class Model:
         new, warnings = self.seen.new_rows(table, hash_rows(features, targets))
         check_enough_rows(int(new.sum()), self.alpha)
         table, targets, weights = rows.take(new)
-        repeats = find_repeats(features[new], encoded.categorical, targets)
+        derived = derived_features(self.encoder)
+        repeats = find_repeats(features[new], encoded.categorical, targets, derived)
         warnings += [f"{repeats.describe()} They count once."] * repeats.are_many
         repeats.check_enough(self.alpha)
         if known := np.isin(self.roles.subject_hashes(table), self.seen.subjects).sum():
