@@ -207,8 +207,10 @@ def _work_as_child(cluster: Cluster, work: Callable[[], object]) -> None:
         os.write(joining, b"joined")
         work()
         distributed.from_writer(0)  # The others stay until the results are written.
-    except JaxRuntimeError as error:  # as from a collective whose other end has gone
-        if is_out_of_memory(error):
+    except (JaxRuntimeError, ValueError) as error:  # as from a collective whose other end has gone
+        # A program that has run before raises XLA's status as a ValueError.
+        from_xla = isinstance(error, JaxRuntimeError) or str(error).startswith("UNKNOWN:")
+        if not from_xla or is_out_of_memory(error):
             raise
         os.write(2, traceback.format_exc().encode())
         os._exit(_LOST_PEER_STATUS)  # A normal exit would wait for the lost process.

@@ -180,9 +180,9 @@ def test_the_commands_take_weights_and_write_what_is_asked(tmp_path):
     out = pd.read_csv(tmp_path / "out.csv")
     assert list(out) == [
         *("ref", "sold", "years", "town", "mean_input", "price"),
-        *("lower", "point", "upper", "alpha", "flags", "q0.1", "q0.9", "p_above_5", "mean"),
+        *("lower", "point", "upper", "alpha", "flags", "q0.1", "q0.9", "p_above_5", "mean", "side"),
     ]
     forecast = PivenRegressor.load(tmp_path / "m").predict_distribution(frame)
     expected = [*forecast.quantile([0.1, 0.9]).T, 1 - forecast.cdf(5), forecast.mean]
-    np.testing.assert_allclose(out.iloc[:, -4:].T, expected, atol=1e-9)
+    np.testing.assert_allclose(out.iloc[:, -5:-1].T, expected, atol=1e-9)
     np.testing.assert_array_equal(out.upper, out["q0.9"])

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from examples import blocks, run_page
+from scipy import stats
 
 from piven_jax import metrics
 
@@ -52,7 +53,8 @@ def check_distributions(names):
     assert plan["mean"].sum() == pytest.approx(expected, rel=0.1)
     assert plan.point.sum() < 0.5 * expected and names["draws"].min() == 0
     assert (new.cost <= plan["q0.9"]).mean() == pytest.approx(0.9, abs=0.03)
-    assert plan.p_above_100.mean() == pytest.approx((new.cost > 100).mean(), abs=0.03)
+    chances = (0.6 - new.age / 150) * stats.lognorm.sf(100, 0.6, scale=new.power)
+    assert plan.p_above_100.mean() == pytest.approx(chances.mean(), abs=0.03)
 
 
 def check_weights(names):

@@ -89,7 +89,7 @@ def test_a_level_given_as_alpha_is_warned_of(fitted):
         forest(alpha=0.9).fit(X, Y)
     with pytest.warns(UserWarning, match=message):
         fitted.predict_interval(X, 0.9)
-    assert "For 90%" in fitted.model_.predict(X, 0.9).notes[-1]
+    assert "For 90%" in fitted.model_.predict(X, 0.9).warnings[-1]
 
 
 def test_calibrating_on_targets_in_another_unit_is_warned_of(fitted):

@@ -27,6 +27,7 @@ _WINDOW, _DATE_WINDOW = 0.2, 0.5
 # is flat, and the distance beyond which the flag says more than any bound could.
 _RAMP, _FLAT, _FURTHEST = 0.02, 0.1, 15.0
 _ROWS_FOR_A_LINE, _CLEAR = 10, 2.5  # The second in standard errors.
+_MAY_BEND = 0.25  # Of its slope, for a learner that carries the slope on.
 _NEGLIGIBLE = 0.002  # Of a row's width.
 _MOST_DOUBT = 3.0  # What few levels' spread is multiplied by, at most.
 
@@ -67,7 +68,7 @@ class Widening(NamedTuple):
         constant, share = added[rows].T[..., None]
         wider = np.sign(knots) * np.sqrt((1 + share) * sides**2 + constant * knots**2)
         # A row a hair beyond the range keeps its curve, and with it any pile, such as that at 0.
-        matters = np.ptp(wider, axis=1) > (1 + _NEGLIGIBLE) * np.ptp(values, axis=1)
+        matters = np.ptp(wider, axis=1) > (1 + _NEGLIGIBLE) * np.ptp(sides, axis=1)
         widened = forecast.curves.values.copy()
         widened[rows[matters]] = (middle + wider)[matters]
         return forecast.with_values(forecast.point, widened)
@@ -85,7 +86,7 @@ class Widening(NamedTuple):
         return self._replace(edges=np.stack(edges))
 
     def _beyond(self, encoded: Encoded) -> np.ndarray:
-        """[n]: how far the target may have gone on while the learner stood still."""
+        """[n]: how far the target may have left the learner."""
         values = encoded.exact[:, self.places]
         rows, columns = np.nonzero((values < self.edges[0]) | (values > self.edges[1]))
         at = (values[rows, columns] > self.edges[1, columns]).astype(int), columns
@@ -141,9 +142,9 @@ def fit_widening(
                     rows, places, other.features[:, places], it.text, words
                 )
         if isinstance(it.column, NumberColumn | DateColumn):
-            ends, inner = _ends(it.column, sample.features[:, it.places[0]])
-            ranged.append((it.places[0], ends, inner))
-            asked |= {(it.places[0], x): _changed(few, it.places[:1], x) for x in (*ends, *inner)}
+            stops = _stops(it.column, sample.features[:, it.places[0]])
+            ranged.append((it.places[0], stops))
+            asked |= {(it.places[0], x): _changed(few, it.places[:1], x) for x in stops.flat}
     answers = predict(_joined(list(asked.values()))).rising(calibrator.floor)
     cuts = np.cumsum(list(map(len, asked.values())))[:-1]
     points = dict(zip(asked, np.split(answers.point, cuts), strict=True))
@@ -167,9 +168,10 @@ def fit_widening(
         zip(numbers, _linear_effects(sample.features[:, numbers], targets).T, strict=True)
     )
     total, at_ends = sum(effects.values(), np.zeros(len(targets))), []
-    for place, ends, inner in ranged:
-        for end, start in zip(ends, inner, strict=True):
-            answered, values = (points[place, end], points[place, start]), sample.features[:, place]
+    for place, stops in ranged:
+        for start, end, beyond in stops:
+            answered = [points[place, x] for x in (start, end, beyond)]
+            values = sample.features[:, place]
             slope, lag = _at_end(values, targets, total - effects[place], end, start, answered)
             at_ends.append((end, abs(end - start), unit * slope, unit * lag))
     ends, windows, slopes, lags = np.reshape(at_ends, (-1, 2, 4)).T
@@ -193,19 +195,21 @@ def _at_end(
     others: np.ndarray,
     end: float,
     start: float,
-    answered: tuple[np.ndarray, np.ndarray],
+    answered: list[np.ndarray],
 ) -> tuple[float, float]:
-    """How steep the target is at one end of a feature's range, and how far the learner lags it.
+    """How fast the target may leave the learner beyond one end of a range, and how far it has.
 
     Trees flatten out before the end, so a line through the rows themselves has a say too, as far as
     it is clear of chance.
 
     Args:
       others: [n], what the other features explain of the targets.
-      answered: the learner's points for the first rows, at the `end` and at the window's `start`.
+      answered: the learner's points for the first rows: at the window's `start`, at the `end`,
+        and as far again beyond it.
     """
-    at_end, at_start = answered
-    slope = np.sqrt(np.mean((at_end - at_start) ** 2))
+    at_start, at_end, beyond = answered
+    inside, outside = at_end - at_start, beyond - at_end
+    slope = np.sqrt(np.mean((inside - outside) ** 2 + (_MAY_BEND * inside) ** 2))
     places = (values - end) / (end - start)
     x, y = places[places >= -1], (targets - others)[places >= -1]
     if len(x) < _ROWS_FOR_A_LINE or not x.std() > 0:
@@ -214,7 +218,7 @@ def _at_end(
     doubt = np.std(y - rise * x) / np.sqrt(len(x))
     behind = y.mean() - rise * x.mean() + others[: len(at_end)] - at_end
     unsure = np.sqrt(doubt**2 * (1 + x.mean() ** 2 / x.var()) + behind.var() / len(behind))
-    slope = max(slope, abs(rise) - _CLEAR * doubt / x.std())
+    slope = max(slope, abs(rise - outside.mean()) - _CLEAR * doubt / x.std())
     return slope / abs(end - start), max(abs(behind.mean()) - _CLEAR * unsure, 0.0)
 
 
@@ -280,8 +284,8 @@ def _doubt(codes: np.ndarray, alpha: float) -> float:
     return min(float(ratio * np.sqrt((levels + 1) / (levels - 1))), _MOST_DOUBT)
 
 
-def _ends(column: NumberColumn | DateColumn, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The two ends of the range, and for each the other end of its window."""
+def _stops(column: NumberColumn | DateColumn, values: np.ndarray) -> np.ndarray:
+    """[2, 3]: at each end of the range, the start of its window, itself, and as far beyond."""
     if isinstance(column, DateColumn):
         ends, window = np.array([column.first, column.last]), _DATE_WINDOW
     else:
@@ -289,7 +293,10 @@ def _ends(column: NumberColumn | DateColumn, values: np.ndarray) -> tuple[np.nda
     known = values[~np.isnan(values)]
     inner = np.quantile(known, [window, 1 - window]) if len(known) else ends
     # Where many rows sit on an end, the window is the whole range.
-    return ends, np.where(inner == ends, ends[::-1] + (ends[0] == ends[1]), inner)
+    inner = np.where(inner == ends, ends[::-1] + (ends[0] == ends[1]), inner)
+    # The encoder holds a date's trend at its ends.
+    beyond = ends if isinstance(column, DateColumn) else 2 * ends - inner
+    return np.column_stack([inner, ends, beyond])
 
 
 def _shortfall(needed: np.ndarray, given: np.ndarray) -> tuple[float, float]:

@@ -113,7 +113,8 @@ def fit_kernels(study: Study, importance: np.ndarray) -> Kernels:
         shares = np.sqrt(shares / shares.mean()) + 0.3
         start = 0.3 * np.sqrt(shares / (shares @ features.var(axis=0) + 1e-9))
         scales, noise = tuned_scales(features, targets, start, study.budget.kernel_steps)
-        centres = (features[:count] * scales).astype(np.float32)
+        # In the order that they are stored in, since BLAS rounds by the order.
+        centres = np.ascontiguousarray(features[:count] * scales, np.float32)
         exact = centres.astype(float)
         among = _kernel(_distances(exact, exact))
         gram, pull = noise * among, np.zeros(count)
