@@ -79,7 +79,8 @@ def stored(X, y, folder):
 def serve(X, y, folder):
     model = PivenRegressor.load(stored(X, y, folder))
     yield "model folder, MB", megabytes(folder / "model")
-    settings = {"objective": "quantile", "n_estimators": 300, "verbose": -1}
+    # With more threads, LightGBM's CPU time would include their spinning.
+    settings = {"objective": "quantile", "n_estimators": 300, "verbose": -1, "n_jobs": 1}
     peers = [
         LGBMRegressor(alpha=q, **settings).fit(X[:ROWS], y[:ROWS]) for q in (0.025, 0.5, 0.975)
     ]

@@ -154,7 +154,7 @@ def run_command(
         needed = [*required, "config"] if configs and not default_config else required
         rest = _parse_flags(ordinary, needed, positional)
         if callable(default_config):
-            FLAGS.config = FLAGS.config or default_config()
+            FLAGS["config"].value = FLAGS.config or default_config()
         config = [apply_overrides(load_config(FLAGS.config, configs), overrides)] if configs else []
         return config + ([rest] if positional else [])
 

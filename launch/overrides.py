@@ -36,7 +36,8 @@ _EXPECTED = {
 
 def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """The ordinary flags, and the last text given for each config field, in the order given."""
-    ordinary, overrides, remaining = [], {}, list(arguments)
+    overrides: dict[str, str] = {}
+    ordinary, remaining = [], list(arguments)
     while remaining:
         argument = remaining.pop(0)
         if not (found := re.fullmatch(r"--?(no)?config\.([^=]*)(?:=(.*))?", argument, re.DOTALL)):

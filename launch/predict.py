@@ -23,7 +23,7 @@ from piven_jax.launch.table_flags import define_table_flags, read_options
 
 def _numbers(flag: str) -> list[float]:
     try:
-        return [float(text) for text in flags.FLAGS[flag].value]
+        return [float(text) for text in getattr(flags.FLAGS, flag)]
     except ValueError as error:
         raise UserError(f"--{flag} takes numbers with commas between: {error}.") from None
 

@@ -276,7 +276,7 @@ class Calibrator:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         """The inverse of `to_arrays`."""
-        fields = {name: array[()] for name, array in arrays.items()}
+        fields: dict[str, Any] = {name: array[()] for name, array in arrays.items()}
         if "groups" in fields:
             fields["groups"] = fields.pop("group_names").astype(object)[fields["groups"]]
         if online := {n.split(".")[1]: fields.pop(n) for n in arrays if n.startswith("online.")}:

@@ -78,7 +78,8 @@ class Stream:
             Recent(*np.empty((len(Recent._fields), 0))),
             np.tile(Correction(), (count, 1)),
             np.zeros((2, count)),
-            *np.zeros((2, len(_LEVELS))),
+            np.zeros(len(_LEVELS)),
+            np.zeros(len(_LEVELS)),
             jump=np.array([-1, -1]),
             piles=np.full(_MOST_PILES, np.nan),
         )

@@ -1,7 +1,7 @@
 """The values that a target can take: its range, and any grid such as whole numbers or halves."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Support(NamedTuple):
 
     def within(self, low: float | None, high: float | None) -> "Support":
         """With the user's limits, where given, in place of those that were learned."""
-        given = {"low": low, "high": high}
+        given: dict[str, Any] = {"low": low, "high": high}
         return self._replace(**{name: value for name, value in given.items() if value is not None})
 
     def including(self, targets: np.ndarray) -> "Support":

@@ -97,7 +97,8 @@ class ImageBenchmark(NamedTuple):
 
     def prepare(self, plan: Plan) -> list[Prepared]:
         """Each split's training images, of which calibration may take some, and its validation."""
-        files = _PreparedFiles(self.data.file_column, tuple(self.data.size), images=self.images)
+        height, width = self.data.size
+        files = _PreparedFiles(self.data.file_column, (height, width), images=self.images)
         roles = image_workdirs.roles_of(dataclasses.asdict(self.data))
         roles = dataclasses.replace(roles, subject=roles.subject or "subject")
         plan, targets, prepared = dataclasses.replace(plan, roles=roles), self.images.targets, []
@@ -207,7 +208,7 @@ def _run_one(
         with scalar_log(folder / "tensorboard" / name) as log:
             yield lambda epoch, figures: log(epoch, benchmark.rescaled(figures))
 
-    how = {"logs": logs} if distributed.is_writer() else {}
+    how: dict[str, Any] = {"logs": logs} if distributed.is_writer() else {}
     built = fitting.fit_all(prepared, progress=True, resume=resume, **how)
 
     def scored(part: str, raw: bool = False) -> tuple[list[Outcome], dict[str, Any]]:

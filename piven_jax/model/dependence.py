@@ -149,7 +149,7 @@ def _coverage_at_stake(prepared: Prepared, schema: Schema, suspect: Suspect) -> 
     times = values if suspect.role == "time" else None
     by_suspect = assign_folds(values, usual.max() + 1, 0, times)
     # Ranks, as the trees cut at random, and gaps come last.
-    ranks = np.float32([np.unique(it, return_inverse=True)[1] for it in features.T]).T
+    ranks = np.array([np.unique(it, return_inverse=True)[1] for it in features.T], np.float32).T
     targets = (targets - np.median(targets)) / (np.ptp(targets) or 1)
     tolerated = _TOLERATED + 4 * np.sqrt(_TESTED * (1 - _TESTED) / len(some))
     totals = np.zeros((2, len(some)))

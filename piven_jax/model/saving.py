@@ -81,10 +81,10 @@ def write_model(model: Model, folder: Path) -> None:
     options = {k: name_of(v, k) if callable(v) else v for k, v in model.spec.options.items()}
     arrays: dict[str, Any] = model.predictor.to_arrays()
     np.savez(folder / PREDICTOR, **arrays)
-    arrays = prefixed("calibrator", model.calibrator.to_arrays())
-    arrays |= prefixed("ledger", model.ledger._asdict())
-    arrays |= prefixed("widening", model.widening._asdict())
-    np.savez(folder / CALIBRATION, **arrays, **prefixed("seen", model.seen._asdict()))
+    state: dict[str, Any] = prefixed("calibrator", model.calibrator.to_arrays())
+    for name in ("ledger", "widening", "seen"):
+        state |= prefixed(name, getattr(model, name)._asdict())
+    np.savez(folder / CALIBRATION, **state)
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -169,13 +169,14 @@ def _from_manifest(folder: Path, manifest: dict[str, Any], trust_method: str | N
         stored = _from_format_1(folder, manifest, stored, encoder)
     elif _digest(manifest["schema"]) != manifest["schema_sha256"]:
         raise _damaged(folder, f"{MANIFEST} does not list the columns that were learned")
+    seen: dict[str, Any] = {name: array[()] for name, array in under("seen", stored).items()}
     return Model(
         encoder,
         Roles(**{**manifest["roles"], "ids": tuple(manifest["roles"]["ids"])}),
         Limits(**manifest["limits"]),
         spec,
         learner.load(spec, _read_arrays(folder, PREDICTOR, manifest)),
-        Seen(**{name: array[()] for name, array in under("seen", stored).items()}),
+        Seen(**seen),
         Calibrator.from_arrays(under("calibrator", stored)),
         manifest["calibrated_by"],
         Ledger(**under("ledger", stored)),

@@ -156,7 +156,8 @@ def fit_widening(
     squares = dict(zip(asked, np.split(given, cuts), strict=True))
     usual = squares["as they are"] + max(honest.mean() - squares["as they are"].mean(), 0)
 
-    variances, unit = {}, normal / reach  # From the target's units to the uncalibrated curve's.
+    variances: dict[str, tuple[float, float]] = {}
+    unit = normal / reach  # From the target's units to the uncalibrated curve's.
     for flags, doubt in unknowns:
         own = slice(len(points[flags]))
         moved = points.get((flags, "known"), points["as they are"][own]) - points[flags]
@@ -176,7 +177,7 @@ def fit_widening(
             at_ends.append((end, abs(end - start), unit * slope, unit * lag))
     ends, windows, slopes, lags = np.reshape(at_ends, (-1, 2, 4)).T
     places = np.array([place for place, *_ in ranged], int)
-    by_flag = np.array(list(variances), str), np.reshape(list(variances.values()), (-1, 2))
+    by_flag = np.array(list(variances), np.str_), np.reshape(list(variances.values()), (-1, 2))
     return Widening(places, ends, ends, windows, slopes, lags, *by_flag)
 
 

@@ -203,7 +203,7 @@ def _own_data_apart(runs: Sequence[Run]) -> list[Run]:
         digests = run.config.get("fingerprint") or {}
         return digests.get("of_data", digests.get("of_images_and_labels")), run.config.get("target")
 
-    names = {}
+    names: dict[Any, str] = {}
     own = (run for run in runs if run.dataset == "folder" or run.config.get("target"))
     for namesakes in grouped(own, lambda run: run.dataset).values():
         if len(sets := grouped(namesakes, contents).values()) > 1:

@@ -215,10 +215,12 @@ def _list_own(data: DataSettings, options: ReadOptions, note: Callable[[str], An
     if name := data.subject_column:
         subjects = table.labels(table.require(name, "--config.data.subject_column")).tolist()
     entries, sources = [], []
-    for row, (name, *labelled) in enumerate(zip(names, targets.tolist(), subjects, strict=True)):
+    for row, (name, target, subject) in enumerate(
+        zip(names, targets.tolist(), subjects, strict=True)
+    ):
         path = find_file(folder, name)
-        entries.append(Entry(row, name, path.read_bytes if path else None, *labelled))
-        sources.append((name, path and _stamp(path), *labelled))
+        entries.append(Entry(row, name, path.read_bytes if path else None, target, subject))
+        sources.append((name, path and _stamp(path), target, subject))
     return Listing("own_images", "", sources, lambda: entries)
 
 

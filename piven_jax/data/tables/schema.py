@@ -163,7 +163,7 @@ class Schema:
         notes: list[str] = []
         warnings: list[str] = []
         absent = tuple(name for name in self.optional if name not in table.places)
-        place, dates = 0, {}
+        place, dates = 0, dict[str, tuple[int, np.ndarray]]()
         for column in self.columns:
             block = _lacking(column, table) if column.name in absent else column.encode(table)
             dates |= {} if block.days is None else {column.name: (place, block.days)}

@@ -127,7 +127,7 @@ def rough_guesses(features: np.ndarray, targets: np.ndarray, folds: np.ndarray) 
 
     features, targets, folds = (array[:_ROWS_FOR_A_GUESS] for array in (features, targets, folds))
     ordered, guesses = np.sort(targets), np.full(len(targets), 0.5)
-    ranks = sum(np.searchsorted(ordered, targets, side) for side in ("left", "right")) / 2
+    ranks = (np.searchsorted(ordered, targets) + np.searchsorted(ordered, targets, "right")) / 2
     settings = _COMMON | {"learning_rate": 0.15, "num_leaves": 12, "max_bin": 63}
     for held in (folds % 2 == 0, folds % 2 == 1):
         if held.any() and not held.all():

@@ -76,7 +76,7 @@ def _number(known: np.ndarray) -> tuple[float, float, float, float]:
 
 def fit_columns(features: np.ndarray, categorical: np.ndarray) -> Columns:
     """Leaves out whatever is constant or a copy."""
-    rows, seen = len(features), set()
+    rows, seen = len(features), set[int]()
     numbers, marks, gappy = [], [], []
 
     def is_new(values: np.ndarray) -> bool:

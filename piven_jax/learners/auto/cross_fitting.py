@@ -149,7 +149,7 @@ def fit_effects(
         own = np.where(folds == fold, len(left_out) - 1, np.searchsorted(left_out, inner))
         said, *found = fit((folds != fold)[:, None] & (inner[:, None] != left_out))
         fitted = [(b @ c)[rows, own] for b, c in zip(blocks, chain(*found), strict=True)]
-        trend, learned = sum(fitted), [np.empty((len(rows), 0))]
+        trend, learned = sum(fitted[1:], fitted[0]), [np.empty((len(rows), 0))]
         numbers = (levels.apply(inputs.features) - levels.starts[:-1]).T
         for table, codes in zip(tables(said, found[1], abs(targets - trend)), numbers, strict=True):
             learned.append(table[codes, own])

@@ -128,7 +128,7 @@ def one_blas_thread() -> AbstractContextManager:
 
 def arrays_of(value: Any) -> dict[str, np.ndarray]:
     """A dataclass of arrays, numbers and other such dataclasses, by the names of its fields."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name in (field.name for field in dataclasses.fields(value)):
         item = getattr(value, name)
         nested = dataclasses.is_dataclass(item)

@@ -1,6 +1,7 @@
 """Many ridge regressions on one table at once, with a penalty for each block of columns."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +10,7 @@ _STEPS = 30
 _NUM_PROBES = 3
 _PENALTY_ROUNDS = 6
 
-Block = np.ndarray | sparse.csr_array
+Block: TypeAlias = np.ndarray | sparse.csr_array
 
 
 def solve(
@@ -68,7 +69,7 @@ def likeliest_penalties(
     These are MacKay's fixed-point updates. A block's degrees of freedom are estimated from how
     much of a random target it takes up. A penalty that starts at 0 stays there.
     """
-    signs = np.random.default_rng(seed).choice(np.float32([-1, 1]), (len(targets), _NUM_PROBES))
+    signs = np.random.default_rng(seed).choice(np.array([-1, 1], "f4"), (len(targets), _NUM_PROBES))
     root = np.sqrt(weights)[:, None]
     wanted, penalties, last = np.column_stack([targets, signs / root]), start + 1e-3, None
     for _ in range(_PENALTY_ROUNDS):

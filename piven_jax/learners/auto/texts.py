@@ -17,7 +17,7 @@ def buckets_to_keep(texts: Sequence[str | None]) -> int:
     return int(NUM_BUCKETS * min(1, max(500_000, 50 * len(texts)) / max(count, 1)))
 
 
-def grams(texts: Sequence[str | None], kept: int) -> tuple[np.ndarray, np.ndarray]:
+def grams(texts: Sequence[str | None] | np.ndarray, kept: int) -> tuple[np.ndarray, np.ndarray]:
     """Each (row, bucket) that occurs, once and in order, for the buckets below `kept`."""
     found = [
         _keys(texts[first : first + _CHUNK_ROWS], kept) + (first << _BITS)
@@ -27,7 +27,7 @@ def grams(texts: Sequence[str | None], kept: int) -> tuple[np.ndarray, np.ndarra
     return keys >> _BITS, keys & (NUM_BUCKETS - 1)
 
 
-def _keys(texts: Sequence[str | None], kept: int) -> np.ndarray:
+def _keys(texts: Sequence[str | None] | np.ndarray, kept: int) -> np.ndarray:
     padded = [f" {text} " if text else "" for text in texts]
     letters = np.frombuffer("".join(padded).encode("utf-32-le", "surrogatepass"), "<u4")
     rows = np.repeat(np.arange(len(padded)), [len(text) for text in padded])

@@ -99,7 +99,7 @@ class Architecture:
             return ModuleBackbone(import_object(self.backbone, "backbone"), name=name)
         kind = BACKBONES[self.backbone]
         stages = kind.STAGES[-1] if self.stages is None else self.stages
-        more = {"taps": self.taps} if kind is ResNet18 else {}
+        more: dict[str, Any] = {"taps": self.taps} if kind is ResNet18 else {}
         return kind(stages, jnp.bfloat16 if self.bfloat16 else jnp.float32, name=name, **more)
 
     def map_shape(self, size: tuple[int, int]) -> tuple[int, ...]:

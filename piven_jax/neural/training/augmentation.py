@@ -58,8 +58,8 @@ def warp(image: jax.Array, matrix: jax.Array, offset: jax.Array) -> jax.Array:
     last = jnp.array(image.shape[:2], jnp.float32) - 1
     places = jnp.moveaxis(jnp.indices(image.shape[:2], jnp.float32), 0, -1) - last / 2
     # Not a matmul, which a GPU would round to a fraction of a pixel.
-    places = jnp.unstack((places[..., None, :] * matrix).sum(-1) + offset + last / 2, axis=-1)
-    return jax.vmap(lambda plane: map_coordinates(plane, places, 1, "nearest"), -1, -1)(image)
+    axes = jnp.unstack((places[..., None, :] * matrix).sum(-1) + offset + last / 2, axis=-1)
+    return jax.vmap(lambda plane: map_coordinates(plane, axes, 1, "nearest"), -1, -1)(image)
 
 
 def augment(key: jax.Array, images: jax.Array, settings: Augmentation) -> jax.Array:

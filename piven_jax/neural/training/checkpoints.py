@@ -6,6 +6,7 @@ first alone writes, to a folder that all can read.
 """
 
 import contextlib
+import dataclasses
 import json
 import logging
 import shutil
@@ -179,7 +180,8 @@ def _not_from_orbax(record: logging.LogRecord) -> bool:
     return "orbax" not in Path(record.pathname).parts
 
 
-class _QuietAfterFailedSave(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _QuietAfterFailedSave:
     """An `unraisablehook` that drops TensorStore's "Event loop is closed", which names no object.
 
     When one write of a save fails, Orbax closes its event loop. Each of the others then reports

@@ -106,10 +106,10 @@ def evaluate(
     read = pipeline.evaluation_batches(examples.source, examples.positions, layout)
     ensembles, parts, sizes = programs.replicate(ensembles), [], []
     with pipeline.prefetched(read, range(-(-count // batch_size))) as batches:
-        for inputs, positions in batches:
+        for batch, positions in batches:
             targets = np.resize(examples.targets[positions], layout.padded)
             labels = programs.replicate((targets, np.arange(layout.padded) < len(positions)))
-            inputs = programs.shard(inputs)
+            inputs = programs.shard(batch)
             if inputs.dtype == np.uint8:  # A frozen backbone runs once for all ensembles.
                 inputs = programs.inputs(programs.frozen, inputs)
             results = [programs.evaluate(own, inputs, *labels) for own in ensembles]
