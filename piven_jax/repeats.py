@@ -305,7 +305,8 @@ def _gap_and_reach(
         )
         if not from_twin < _ALIKE * from_next:
             continue
-        reach = 1.5 * float(np.quantile(distances[some, twins[some] - 1], 0.9))
+        # Rows that differ only in columns that were passed over lie on one point.
+        reach = 1.5 * float(np.quantile(distances[some, twins[some] - 1], 0.9)) + 1e-6
         chance = _share_by_chance(parted, points[np.unique(_linked(points, gap, reach))], gap)
         if (excess := (share - chance) / (1 - chance + _SLACK)) > needed:
             best, most = (gap, reach), excess
@@ -336,7 +337,9 @@ def _linked(points: np.ndarray, gap: float, reach: float) -> np.ndarray:
         distances = np.minimum(distances[:, 1:], reach / gap)
         # Twins that are parted cost more than strangers that are joined, so the nearest is in.
         twins = np.maximum(_num_twins(distances, gap), distances[:, 0] < reach)
-        rows, ranks = np.nonzero(np.arange(_NEIGHBOURS + 1) <= twins[:, None])
+        rows, ranks = np.nonzero(
+            (np.arange(_NEIGHBOURS + 1) <= twins[:, None]) & (places < len(points))
+        )
         pairs.append([start + rows, places[rows, ranks]])
     ends = np.concatenate(pairs, axis=1)
     graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (len(points), len(points)))

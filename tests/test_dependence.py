@@ -326,3 +326,11 @@ def test_python_says_all_that_the_commands_say(tmp_path, capsys):
         assert set(said(getattr(estimator, name), later)[1]) == at_predict
     _, [note] = said(estimator.predict_interval, pd.concat([X[:8], X[:2].assign(a=5.0)]))
     assert "2 of 10 rows are flagged ('out_of_range:a')" in note
+
+
+def test_twins_that_differ_only_in_a_column_that_is_passed_over_are_joined():
+    rng = np.random.default_rng(0)
+    features, targets = np.tile(rng.normal(size=(60, 500)), (2, 1)), rng.normal(size=60)
+    features[60:, 1] += 1
+    found = find_repeats(features, np.zeros(500, bool), np.tile(targets, 2))
+    np.testing.assert_array_equal(found.units, np.tile(np.arange(60), 2))
