@@ -15,6 +15,7 @@ import pytest
 # In the environment, so that the commands and workers that tests start share both.
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ["PIVEN_OFFLINE"] = "1"
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # With a worker on each core, more would only spin.
 if "PIVEN_TEST_CACHE" not in os.environ:
     os.environ["PIVEN_TEST_CACHE"] = tempfile.mkdtemp(prefix="piven-tests-")
     atexit.register(shutil.rmtree, os.environ["PIVEN_TEST_CACHE"], ignore_errors=True)
