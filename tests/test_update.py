@@ -223,6 +223,17 @@ def test_rows_are_put_in_order_of_time_and_never_left_in_order_of_the_target(rid
     assert np.abs(by_target.predict(X) - ridge.predict(X)).mean() < 0.2
 
 
+def test_rows_older_than_an_earlier_update_are_warned_of(tmp_path):
+    X, y = draw(500, 1)
+    X["day"] = pd.date_range("2024", periods=500)
+    model = PivenRegressor(RIDGE, time="day").fit(X[:200], y[:200])
+    with warnings.catch_warnings(action="error"):
+        model.update(X[300:400], y[300:400]).update(X[295:], y[295:]).save(tmp_path / "model")
+    model = PivenRegressor.load(tmp_path / "model", trust_method=RIDGE)
+    with pytest.warns(UserWarning, match="95 of 95 rows are older than those of an earlier"):
+        model.update(X[200:300], y[200:300])
+
+
 def test_it_says_when_a_new_fit_would_be_much_better(ridge):
     with pytest.warns(UserWarning, match="new fit .* much better.*above all 'b'"):
         copy.copy(ridge).update(*draw(400, 1, shift=lambda X: -4 * X.b))

@@ -21,10 +21,15 @@ _LOW_BITS = np.uint64(2**24 - 1)
 
 
 class Ledger(NamedTuple):
-    """Hashes of the latest rows, in order, and of the latest batches, each as a whole."""
+    """Hashes of the latest rows, in order, and of the latest batches, each as a whole.
+
+    Attributes:
+      reached: the time at which the latest rows began, if they have times.
+    """
 
     rows: np.ndarray = np.empty(0, np.uint64)
     batches: np.ndarray = np.empty(0, np.uint64)
+    reached: float = -np.inf
 
     def entered(self, hashes: np.ndarray) -> tuple["Ledger", np.ndarray]:
         """The ledger with these `row_hashes`, and which of them are new.
@@ -45,7 +50,7 @@ class Ledger(NamedTuple):
             if len(firsts) < (1 - _MANY_COPIES) * len(hashes):
                 new &= np.isin(np.arange(len(hashes)), firsts)
         rows, batches = np.append(self.rows, hashes[new]), np.append(self.batches, whole)
-        return Ledger(rows[-MOST_ROWS:], batches[-_MOST_BATCHES:]), new
+        return Ledger(rows[-MOST_ROWS:], batches[-_MOST_BATCHES:], self.reached), new
 
 
 def row_hashes(encoder: Encoder, table: Table, encoded: Encoded, targets: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from piven_jax.rows import Inputs
 
 _MUCH_WIDER = 1.5
 _MUCH_EXPLAINED = 0.4  # Of the errors' variance: intervals would be a quarter narrower.
+_ROWS_TO_BE_LATE = 20
 _ROWS_TO_JUDGE, _ROWS_TO_EXPLAIN, _MOST_ROWS_TO_EXPLAIN = 50, 100, 5000
 
 
@@ -54,7 +55,8 @@ def update(
     encoded = model.encoder.encode(rows.table)
     notes, warnings = list(rows.table.notes), list(encoded.warnings)
     trained = model.seen.trained(hash_rows(encoded.exact, rows.targets))
-    order = _order(model, rows, encoded)
+    times = _times(model, rows, encoded)
+    order = _order(rows.targets, times)
     order, new = order[~trained[order]], np.zeros(len(order), bool)
     hashes = row_hashes(model.encoder, rows.table, encoded, rows.targets)
     ledger, new[order] = model.ledger.entered(hashes[order])
@@ -67,6 +69,9 @@ def update(
     if not new.any():
         warnings.append("No row is new, so the model is as it was.")
         return Updated(model, rows.targets[new], None, None, notes, warnings)
+    if times is not None and len(times := times[new & ~np.isnan(times)]):
+        warnings += _late_warnings(times, ledger.reached)
+        ledger = ledger._replace(reached=max(ledger.reached, np.quantile(times, 0.1)))
     table, targets, weights = rows.take(order[new[order]])
     encoded = model.encoder.encode(table)
     plain, calibrator = dataclasses.replace(model, widening=Widening()), model.calibrator
@@ -117,12 +122,26 @@ def _weighed(
     return rows if weights is None else rows._replace(weights=weights[weights > 0])
 
 
-def _order(model: Model, rows: Labelled, encoded: Encoded) -> np.ndarray:
-    """The rows' places: by the time column, or else by the first date, or else as given."""
+def _times(model: Model, rows: Labelled, encoded: Encoded) -> np.ndarray | None:
+    """The time column, or else the first date."""
     dates = {name: days for name, (_, days) in encoded.dates.items()}
     times = dates.get(model.roles.time or next(iter(dates), ""))
-    times = model.roles.units(rows.table, rows.targets)[1] if times is None else times
-    order, steps = np.arange(len(rows.targets)), np.diff(rows.targets)
+    return model.roles.units(rows.table, rows.targets)[1] if times is None else times
+
+
+def _late_warnings(times: np.ndarray, reached: float) -> list[str]:
+    if (late := int((times < reached).sum())) < max(len(times) / 2, _ROWS_TO_BE_LATE):
+        return []
+    return [
+        f"{late:,} of {len(times):,} rows are older than those of an earlier update, but now count "
+        "as the latest. If they were given before with other values, or are out of date, go back "
+        "to the earlier model and leave them out."
+    ]
+
+
+def _order(targets: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+    """The rows' places: by time, or else as given."""
+    order, steps = np.arange(len(targets)), np.diff(targets)
     if (steps >= 0).all() or (steps <= 0).all():  # Sorted by the target, it would seem to drift.
         order = np.random.default_rng(0).permutation(order)
     return order if times is None else order[np.argsort(times[order], kind="stable")]
