@@ -41,7 +41,8 @@ def calendar_periods(days: np.ndarray, unit: str | None = None) -> Periods:
         raise unknown("--period", unit, UNITS)
     times = pd.DatetimeIndex(np.round(days * 86_400).astype("datetime64[s]"))
     places, found = pd.factorize(times.to_period(UNITS[unit]), sort=True)
-    return Periods([str(period).partition("/")[0] for period in found], places)
+    prefix = "week of " * (unit == "week")
+    return Periods([prefix + str(period).partition("/")[0] for period in found], places)
 
 
 def even_periods(times: np.ndarray, written: Callable[[int], str]) -> Periods:

@@ -113,17 +113,18 @@ def breakdowns(evaluation: Evaluation) -> list[TextTable]:
 
 
 def when_it_broke(evaluation: Evaluation) -> list[str]:
-    """A sentence on each of the latest stretches in which coverage broke."""
-    lines = []
-    for first, last, scores in evaluation.breaks[-_MOST_NAMED:]:
+    """A sentence on the latest stretch in which coverage broke, and on the largest before it."""
+    lines, earlier = [], evaluation.breaks[:-1]
+    largest = sorted(earlier, key=lambda stretch: stretch[2].rows)[1 - _MOST_NAMED :]
+    for first, last, scores in [*filter(largest.__contains__, earlier), *evaluation.breaks[-1:]]:
         figure = f"{scores.coverage:.1%} of {scores.rows:,} rows"
         if last == list(evaluation.by_period)[-1]:
             lines.append(f"Coverage broke in {first} and has not recovered: {figure} since then.")
         else:
             until = f", until the end of {last}" * (last != first)
             lines.append(f"Coverage broke in {first}{until}: {figure}.")
-    if (earlier := len(evaluation.breaks) - _MOST_NAMED) > 0:
-        lines.append(f"It broke {earlier} more time{'s' * (earlier > 1)} before that.")
+    if (others := len(evaluation.breaks) - _MOST_NAMED) > 0:
+        lines.append(f"It broke {others} more time{'s' * (others > 1)}; the table marks when.")
     return lines
 
 
