@@ -128,6 +128,26 @@ def scoring(names, path):
 
 
 @picture
+def monthly(names, path):
+    rows = pd.concat(names["issued"], ignore_index=True)
+    stale = PivenRegressor.load("model-2024").predict_frame(rows[["day", "shop", "discount"]])
+    shop = rows[rows.shop == "centre"]
+    with plots.figure(path, (7.4, 4.6)) as drawing:
+        above, below = drawing.subplots(2, sharex=True, height_ratios=[3, 2])
+        above.fill_between(shop.day, shop.lower, shop.upper, alpha=0.3, lw=0, label="90% interval")
+        above.plot(shop.day, shop.sales, "k.", ms=2.5, label="true value")
+        middles = rows.day.groupby(rows.day.dt.month).mean()
+        for label, bounds in {"updated every month": rows, "never updated": stale}.items():
+            hits = rows.sales.between(bounds.lower, bounds.upper).groupby(rows.day.dt.month)
+            below.plot(middles, 100 * hits.mean(), "o-", ms=4, label=label)
+        below.axhline(90, color=plots.GREY, ls="--", lw=1, label="asked for")
+        above.set(ylabel="one shop's sales")
+        below.set(ylabel="coverage, all shops, %", ylim=(0, 104))
+        above.legend(loc="upper left")
+        below.legend(loc="lower left")
+
+
+@picture
 def coverage(names, path):
     X, y = names["X"][4000:], names["y"][4000:].to_numpy()
     with plots.figure(path, (6, 2.4)) as drawing:

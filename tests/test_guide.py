@@ -124,6 +124,16 @@ def check_scoring(names):
     )
 
 
+def check_monthly(names):
+    rows = pd.read_csv("issued.csv", parse_dates=["day"])
+    held = rows.sales.between(rows.lower, rows.upper).groupby(rows.day.dt.month).mean()
+    assert len(rows) == 5 * 365 and held[5] < 0.8 and held.drop([5, 9]).mean() > 0.87
+    assert "Coverage broke in 2025-05" in Path("year.html").read_text("utf-8")
+    december = names["months"][-1].assign(day=lambda month: month.day + pd.Timedelta(days=31))
+    with pytest.warns(UserWarning, match="times as wide as after the fit"):
+        names["model"].update(december.drop(columns="sales"), december.sales)
+
+
 def check_images(names):
     rows = pd.read_csv("predictions.csv")
     assert 0.8 < rows.radius.between(rows.lower, rows.upper).mean() < 0.98

@@ -118,7 +118,9 @@ def when_it_broke(evaluation: Evaluation) -> list[str]:
     largest = sorted(earlier, key=lambda stretch: stretch[2].rows)[1 - _MOST_NAMED :]
     for first, last, scores in [*filter(largest.__contains__, earlier), *evaluation.breaks[-1:]]:
         figure = f"{scores.coverage:.1%} of {scores.rows:,} rows"
-        if last == list(evaluation.by_period)[-1]:
+        goes_on = last == list(evaluation.by_period)[-1]
+        first, last = (name.replace("week of", "the week of") for name in (first, last))
+        if goes_on:
             lines.append(f"Coverage broke in {first} and has not recovered: {figure} since then.")
         else:
             until = f", until the end of {last}" * (last != first)
