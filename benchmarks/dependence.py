@@ -1,6 +1,6 @@
 """Coverage when rows repeat or are new, and false warnings when they are independent.
 
-    python benchmarks/dependence.py                 # both parts
+    python benchmarks/dependence.py                 # all three parts
     python benchmarks/dependence.py warnings        # trains nothing
 
 Writes results/dependence_PART.csv. Exits with 1 if a case covers under 93% of fresh rows on
@@ -12,6 +12,7 @@ import sys
 import time
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import everyday_tables
 import numpy as np
@@ -21,6 +22,7 @@ import score_tables
 from piven_jax import PivenRegressor, metrics, use_all_cores
 from piven_jax.data.tables.table import as_table
 from piven_jax.model import diagnostics, fitting
+from piven_jax.repeats import Repeats
 
 FRESH_ROWS = 3000
 SEEDS = range(2000, 2200)  # Develop on others.
@@ -124,7 +126,30 @@ def warnings_on_tables(quality):
     return pd.DataFrame.from_dict(tables, orient="index").rename_axis("table"), met
 
 
-PARTS = {"coverage": coverage_of_cases, "warnings": warnings_on_tables}
+def cost_on_wine(quality):
+    """A quarter of wine's test rows are copies of training rows, which rewards remembering."""
+
+    def none(features, categorical, targets, *others, **keywords):
+        return Repeats(np.arange(len(targets)), *np.zeros((2, len(targets)), bool))
+
+    found = []
+    for copies, find in {"held out together": fitting.find_repeats, "ignored": none}.items():
+        for _, _, X, y, train, test in score_tables.cases(["wine"], max_splits=10):
+            with mock.patch.object(fitting, "find_repeats", find):
+                model = PivenRegressor(quality=quality).fit(X.iloc[train], y[train])
+            interval = model.predict_interval(X.iloc[test])
+            rows = {
+                "copies": copies,
+                "is_copy": X.iloc[np.r_[train, test]].duplicated().to_numpy()[len(train) :],
+                "coverage": metrics.captured(interval, y[test]),
+                "score": metrics.row_interval_scores(interval, y[test], alpha=0.05) / y.std(),
+            }
+            found.append(pd.DataFrame(rows))
+    table = pd.concat(found).pivot_table(["coverage", "score"], "copies", "is_copy", margins=True)
+    return table[:2], True
+
+
+PARTS = {"coverage": coverage_of_cases, "warnings": warnings_on_tables, "wine": cost_on_wine}
 
 
 def main():

@@ -27,7 +27,7 @@ from piven_jax.data import flights
 ALPHA = 0.1
 GAMMAS = (0, 0.0001, 0.001, 0.005, 0.02, 0.05)
 # How many weeks of errors MAPIE keeps, as they roll on. None is as many as it was fitted on.
-MEMORIES = (None, 26, 8)
+MEMORIES = (None, 26, 8, 3)
 BATCHES = (10, 50, 200)
 NUM_MODELS, NUM_STREAMS = 4, 5
 

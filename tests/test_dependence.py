@@ -217,6 +217,13 @@ def test_a_subject_that_was_not_named_is_warned_of_with_the_coverage_at_stake():
     assert not review(X.assign(patient=X.patient.sample(frac=1, random_state=0).to_numpy()), y)[1]
 
 
+def test_a_column_of_any_name_may_be_the_subject_unless_a_few_labels_hold_most_rows():
+    X, y = visits(0)
+    X = X.rename(columns={"patient": "farm"})
+    assert "pass subject='farm'" in review(X, y)[1][0]
+    assert not review(X.assign(farm=X.farm.mask(X.index < 360, "home")), y)[1]
+
+
 @pytest.mark.parametrize("times", [pd.date_range("2020", periods=600), np.arange(600.0) / 7])
 def test_an_order_in_time_that_was_not_named_is_warned_of(times):
     X, y = specimens(600, 1, 0)

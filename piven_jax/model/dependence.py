@@ -120,14 +120,13 @@ def _subjects(prepared: Prepared, schema: Schema) -> list[Suspect]:
             count = len(table.cells(name).distinct[0])
         elif not count and levels.get(name, 0) >= _FEWEST_LEVELS:
             count = levels[name]
-        if _FEWEST_SUBJECTS <= count <= 0.8 * len(table) or sign:
-            found.append((not sign, -count, name, sign))
-    return [
-        Suspect(
-            "subject", name, np.unique(table.cells(name).labels[1], return_inverse=True)[1], sign
-        )
-        for *_, name, sign in sorted(found)[:_MOST_SUBJECT_COLUMNS]
-    ]
+        if not (_FEWEST_SUBJECTS <= count <= 0.8 * len(table) or sign):
+            continue
+        codes = np.unique(table.cells(name).labels[1], return_inverse=True)[1]
+        # A few labels that hold most rows are segments, and folds by them would tell nothing.
+        if sign or len(codes) ** 2 >= _FEWEST_SUBJECTS * np.square(np.bincount(codes)).sum():
+            found.append(Suspect("subject", name, codes, sign))
+    return sorted(found, key=lambda it: (not it.sign, -it.values.max()))[:_MOST_SUBJECT_COLUMNS]
 
 
 def _coverage_at_stake(prepared: Prepared, schema: Schema, suspect: Suspect) -> float | None:
