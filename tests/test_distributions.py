@@ -15,6 +15,7 @@ from small_models import cheap, coverage, houses, plan
 
 from piven_jax import PivenRegressor, UserError, interval_scorer
 from piven_jax.commands import calibrate, fit, predict
+from piven_jax.data import flights
 from piven_jax.model.around import in_sample_sign
 from piven_jax.model.roles import Roles
 from piven_jax.rows import Inputs
@@ -71,6 +72,24 @@ def test_bounds_keep_to_the_targets_range(method, shape):
     estimator = forest() if method != RIDGE else PivenRegressor(RIDGE)
     assert estimator.fit(x, y).predict_interval(x, 0.01).lower.min() >= 0
     assert estimator.predict_distribution(x).sample(20).min() >= 0
+
+
+def test_a_fit_on_mostly_zeros_gives_each_level_the_truths_width():
+    rng = np.random.default_rng(0)
+    x, y = rng.random((1500, 1)), (rng.random(1500) > 0.7) * rng.lognormal(3, 1, 1500)
+    estimator = cheap("quantile_forest", {"min_samples_leaf": 60}).fit(x, y)
+    for alpha in (0.5, 0.2, 0.05):
+        truth = stats.lognorm(1, scale=np.exp(3)).ppf((0.3 - alpha / 2) / 0.3)
+        width = estimator.predict_interval(x[:100], alpha).width.mean()
+        assert width == pytest.approx(truth, rel=0.3)
+
+
+def test_each_tail_of_the_flight_delays_gets_its_own_level():
+    X, y = flights.load("nycflights13")
+    old, new = np.random.default_rng(0).choice(len(y), (2, 8000), replace=False)
+    estimator = PivenRegressor(RIDGE, alpha=0.1).fit(X[old], y[old])
+    lower, upper = estimator.predict_distribution(X[new]).quantile([0.05, 0.95]).T
+    assert [np.mean(y[new] < lower), np.mean(y[new] > upper)] == pytest.approx([0.05] * 2, abs=0.01)
 
 
 @pytest.mark.parametrize("step", [0.5, 10])

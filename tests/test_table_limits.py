@@ -43,6 +43,24 @@ def far_cell(path, row):
     book.save(path)
 
 
+def shared_text(path, rows):
+    """A workbook stores a text once, however many cells have it."""
+    cells = (f'<row><c t="s"><v>{min(row, 1)}</v></c></row>' for row in range(rows + 1))
+    link = '<Relationship Id="a" Type="{}" Target="{}"/>'.format
+    kind = "http://schemas.openxmlformats.org/officeDocument/2006/relationships/"
+    parts = {
+        "_rels/.rels": link(f"{kind}officeDocument", "xl/workbook.xml"),
+        "xl/_rels/workbook.xml.rels": link(f"{kind}worksheet", "worksheets/s.xml"),
+        "xl/workbook.xml": '<workbook><sheets><sheet name="S" r:id="a"/></sheets></workbook>',
+        "xl/sharedStrings.xml": f"<sst><si><t>note</t></si><si><t>{'x' * 32_000}</t></si></sst>",
+        "xl/worksheets/s.xml": f"<worksheet><sheetData>{''.join(cells)}</sheetData></worksheet>",
+    }
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, xml in parts.items():
+            is_links = name.endswith(".rels")
+            archive.writestr(name, f"<Relationships>{xml}</Relationships>" if is_links else xml)
+
+
 def long_text(path, rows, **options):
     note = pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), ["x" * 10_000])
     parquet.write_table(pa.table({"note": note}), path, **options)
@@ -56,6 +74,7 @@ def long_rows(path, rows):
 WRITERS = {
     "repeated.ods": open_document,
     "far.xlsx": far_cell,
+    "text.xlsx": shared_text,
     "text.parquet": lambda path, rows: long_text(path, rows, store_schema=False),
     "categories.parquet": long_text,
     "rows.csv.gz": long_rows,
