@@ -76,10 +76,13 @@ def test_bounds_keep_to_the_targets_range(method, shape):
 
 def test_a_fit_on_mostly_zeros_gives_each_level_the_truths_width():
     rng = np.random.default_rng(0)
-    x, y = rng.random((1500, 1)), (rng.random(1500) > 0.7) * rng.lognormal(3, 1, 1500)
+    costs = stats.lognorm(1, scale=np.exp(3))
+    # Evenly spaced, as a random sample's own quantiles would be as far off as is allowed here.
+    y = rng.permutation(np.append(np.zeros(1050), costs.ppf((np.arange(450) + 0.5) / 450)))
+    x = rng.random((1500, 1))
     estimator = cheap("quantile_forest", {"min_samples_leaf": 60}).fit(x, y)
     for alpha in (0.5, 0.2, 0.05):
-        truth = stats.lognorm(1, scale=np.exp(3)).ppf((0.3 - alpha / 2) / 0.3)
+        truth = costs.ppf((0.3 - alpha / 2) / 0.3)
         width = estimator.predict_interval(x[:100], alpha).width.mean()
         assert width == pytest.approx(truth, rel=0.3)
 
