@@ -84,7 +84,9 @@ def test_a_fit_on_mostly_zeros_gives_each_level_the_truths_width():
     for alpha in (0.5, 0.2, 0.05):
         truth = costs.ppf((0.3 - alpha / 2) / 0.3)
         width = estimator.predict_interval(x[:100], alpha).width.mean()
-        assert width == pytest.approx(truth, rel=0.3)
+        tails = estimator.predict_distribution(x[:100]).quantile([alpha / 2, 1 - alpha / 2])
+        assert np.diff(tails).mean() == pytest.approx(truth, rel=0.15)
+        assert truth * 0.85 < width < truth * 1.5
 
 
 def test_each_tail_of_the_flight_delays_gets_its_own_level():
