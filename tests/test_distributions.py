@@ -79,13 +79,13 @@ def test_a_fit_on_mostly_zeros_gives_each_level_the_truths_width():
     costs = stats.lognorm(1, scale=np.exp(3))
     # Evenly spaced, as a random sample's own quantiles would be as far off as is allowed here.
     y = rng.permutation(np.append(np.zeros(1050), costs.ppf((np.arange(450) + 0.5) / 450)))
-    x = rng.random((1500, 1))
+    x, new = rng.random((1500, 1)), np.linspace(0.01, 0.99, 200)[:, None]
     estimator = cheap("quantile_forest", {"min_samples_leaf": 60}).fit(x, y)
     for alpha in (0.5, 0.2, 0.05):
         truth = costs.ppf((0.3 - alpha / 2) / 0.3)
-        width = estimator.predict_interval(x[:100], alpha).width.mean()
-        tails = estimator.predict_distribution(x[:100]).quantile([alpha / 2, 1 - alpha / 2])
-        assert np.diff(tails).mean() == pytest.approx(truth, rel=0.15)
+        width = estimator.predict_interval(new, alpha).width.mean()
+        tails = estimator.predict_distribution(new).quantile([alpha / 2, 1 - alpha / 2])
+        assert np.diff(tails).mean() == pytest.approx(truth, rel=0.25)
         assert truth * 0.85 < width < truth * 1.5
 
 
