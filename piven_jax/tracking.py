@@ -18,6 +18,7 @@ _DENSE_ROWS = 400  # The latest are all kept. Of older rows, this many in `age` 
 _MAX_AGE = 2**20
 _HUBER_SHARE = 0.3  # Of the typical error. Small, so that the centre is nearly the median.
 _HUBER_STEPS = 5
+_QUARTILES, _FAR = (0.25, 0.5, 0.75), 20.0  # The second in typical errors.
 _SLOPE_PRECISION = 10.0  # Before any row, a slope is 0 give or take 0.3.
 _RECORD_ROWS, _RECORD_BATCHES = 200, 12  # The longer is the half-life of a candidate's record.
 # In log likelihood: a jump gains this much a row, this much more in all, and this many times what a
@@ -97,11 +98,16 @@ def _fit_lines(rows: Recent, weights: np.ndarray, prior: np.ndarray) -> np.ndarr
     size = np.median(rows.unit)
     origin = np.average(rows.middle, weights=(size / rows.unit) ** 2)
     design = np.stack([size / rows.unit, (rows.middle - origin) / rows.unit])
-    errors, shares = rows.error / rows.unit, weights / weights.sum(axis=1, keepdims=True)
+    shares = weights / weights.sum(axis=1, keepdims=True)
     products = (design[:, None] * design).reshape(4, -1).T
     order = np.argsort(rows.error)  # The steps are short, so they start from the median.
     passed = np.cumsum((weights * design[0])[:, order], axis=1)
-    medians = rows.error[order][(passed < passed[:, -1:] / 2).sum(axis=1)]
+    low, medians, high = (
+        rows.error[order][(passed < passed[:, -1:] * share).sum(axis=1)] for share in _QUARTILES
+    )
+    # Those steps would not undo the pull of one mistyped target among the last rows.
+    far = _FAR * np.maximum(np.minimum(medians - low, high - medians)[:, None], rows.unit)
+    errors = rows.error.clip(medians[:, None] - far, medians[:, None] + far) / rows.unit
     lines = np.column_stack([medians / size, np.zeros(len(weights))])
     for _ in range(_HUBER_STEPS):
         misses = np.abs(errors - lines @ design)

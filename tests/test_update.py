@@ -169,6 +169,13 @@ def test_a_pile_at_zero_stays_while_costs_rise_and_a_limit_goes_when_truth_passe
     assert coverage(interval, y_later + noise[::-1]) > 0.9
 
 
+def test_one_mistyped_target_is_named_and_moves_nothing(ridge):
+    (X, y), (X_new, y_new) = draw(500, 1), draw(2000, 2)
+    with pytest.warns(UserWarning, match="499.* 1e.09 is an extreme outlier"):
+        model = copy.copy(ridge).update(X, y.mask(y.index == 499, 1e9))
+    assert score(model, X_new, y_new) < 1.03 * score(ridge, X_new, y_new)
+
+
 def test_weights_decide_whose_drift_counts(ridge):
     heavy = np.arange(1000) % 2 == 0
     X, y = draw(1000, 1, shift=np.where(heavy, 2, -2))

@@ -95,6 +95,11 @@ def _review_repeats(repeats: Repeats, plan: Plan) -> tuple[list[str], list[str]]
 def _target_warnings(table: Table, targets: np.ndarray) -> list[str]:
     if np.ptp(targets) == 0:
         return [f"The target is {targets[0]:.7g} in every row, so there is nothing to learn."]
+    return outlier_warnings(table, targets)
+
+
+def outlier_warnings(table: Table, targets: np.ndarray) -> list[str]:
+    """On the furthest target, if it is so far from the others that it may be a mistake."""
     distances = np.abs(targets - np.median(targets))
     usual, row = np.quantile(distances, 0.99, method="lower"), int(distances.argmax())
     if 0 < _OUTLIER * usual < distances[row]:

@@ -11,6 +11,7 @@ from piven_jax.data.tables.schema import Encoded
 from piven_jax.data.tables.table import Table
 from piven_jax.folds import hash_rows
 from piven_jax.intervals import Interval
+from piven_jax.model.diagnostics import outlier_warnings
 from piven_jax.model.ledger import row_hashes
 from piven_jax.model.model import Model
 from piven_jax.model.weights import Labelled, weigh
@@ -73,6 +74,7 @@ def update(
         warnings += _late_warnings(times, ledger.reached)
         ledger = ledger._replace(reached=max(ledger.reached, np.quantile(times, 0.1)))
     table, targets, weights = rows.take(order[new[order]])
+    warnings += outlier_warnings(table, targets)
     encoded = model.encoder.encode(table)
     plain, calibrator = dataclasses.replace(model, widening=Widening()), model.calibrator
     # The next batch will not be widened for going as far, so this one's errors must speak for it.
