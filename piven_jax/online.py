@@ -23,11 +23,13 @@ _TAILS = np.array([0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.375])
 _LEVELS = np.concatenate([_TAILS, [0.5], 1 - _TAILS[::-1]])  # Those whose debts are kept.
 # In rows and in batches, whichever is longer: the scores' half-life, and the time to repay a debt.
 _SCORE_LIFE, _REPAYMENT = (1000, 16), (2000, 12)
+_URGENT_REPAYMENT = 200, 12  # For the part of a debt that chance does not explain.
 _MOST_REPAID = 0.9  # Of a level's tail, at a time.
 _FAR = 20.0  # An error of over so many typical ones tells no more about the spread.
 _SLICES = 64  # Of the held-out scores, over which a typical error is worked out.
 _LOOK_BACK = 200  # Rows before a batch, in which a jump may have begun.
 _EARLY_BATCHES = 3
+_SUDDEN = 1.5  # A growth of the spread in one batch.
 _CHUNK = 16_384
 _PILE_ROWS, _PILE_HITS, _MOST_PILES = (
     200,
@@ -72,12 +74,14 @@ class Stream:
         """The state before any row, from the held-out rows' signed scores."""
         scores, cumulative = held_out
         shares = (np.arange(_SLICES + 1) + 0.5) / (_SLICES + 1)
-        count = len(tracking.HALF_LIVES)
+        count = tracking.NUM_TRENDS + len(tracking.HALF_LIVES)
+        regrets = np.zeros((2, count))
+        regrets[:, : tracking.NUM_TRENDS] = tracking.MOST_REGRET  # A trend must earn its say.
         return cls(
             scores[np.searchsorted(cumulative, shares * cumulative[-1])],
             Recent(*np.empty((len(Recent._fields), 0))),
             np.tile(Correction(), (count, 1)),
-            np.zeros((2, count)),
+            regrets,
             np.zeros(len(_LEVELS)),
             np.zeros(len(_LEVELS)),
             jump=np.array([-1, -1]),
@@ -120,7 +124,10 @@ class Stream:
             np.append(scores, rows.score), np.append(weights, rows.faded(life)[0] * counted)
         )
         most = _MOST_REPAID * np.minimum(_LEVELS, 1 - _LEVELS)
-        asked = np.sort(_LEVELS - np.clip(self.debts / self._longer(*_REPAYMENT), -most, most))
+        slow, fast = self._longer(*_REPAYMENT), self._longer(*_URGENT_REPAYMENT)
+        by_chance = 2 * np.sqrt(min(slow / 2, self.num_rows) * _LEVELS * (1 - _LEVELS))
+        usual = self.debts.clip(-by_chance, by_chance)
+        asked = np.sort(_LEVELS - np.clip(usual / slow + (self.debts - usual) / fast, -most, most))
         # Weighing the scores anew moves all levels at once, so they nest and agree with the CDF.
         shares = np.interp(cumulative / cumulative[-1], [0, *asked, 1], [0, *_LEVELS, 1])
         weights = np.diff(shares, prepend=0)
@@ -153,12 +160,16 @@ class Stream:
         levels, known = _levels(self.ruler(held_out), scores), held_out.cumulative[-1]
         jumped, usual = self._find_jump(scores, levels, count)
         levels = levels[-count:]
-        state = dataclasses.replace(self, debts=self.debts + _debts(levels, weights))
+        state = dataclasses.replace(
+            self,
+            debts=self.debts + _debts(levels, weights),
+            batch_rows=self.batch_rows + (count - self.batch_rows) / min(self.num_batches + 1, 5),
+        )
         if jumped:
             last = slice(-jumped, None)
             state = state._excusing(_debts(levels[last], weights[last]), count, jumped)
             # After a jump in the centre, the errors that users saw say nothing of the spread.
-            line = tracking.fit_candidates(self.recent.joined(rows), 0, state.jump[0])[-1]
+            line = tracking.fit_candidates(self.recent.joined(rows), 0, state.jump[0], 0)[-1]
             moved = self._middles(self.corrected(forecast, Correction(*line[:2])))
             spreads = _spreads(rows.middle + rows.error - moved, typical, rows.unit, 1.0)[last]
             rows.spread[last] = np.minimum(spreads, _FAR * np.quantile(spreads, 0.9))
@@ -169,11 +180,12 @@ class Stream:
             halves = 2 if self.num_batches < _EARLY_BATCHES and count > 1 else 1
             for part in np.array_split(np.arange(count), halves):
                 state = state._following(rows.take(part), known, self.correction.scale)
+            if (growth := state.correction.scale / self.correction.scale) > _SUDDEN:
+                state = state._discounting(growth)
         return dataclasses.replace(
             state,
             piles=_piles(state.recent.target[-_PILE_ROWS:], forecast.support),
             usual_gain=usual,
-            batch_rows=self.batch_rows + (count - self.batch_rows) / min(self.num_batches + 1, 5),
             num_batches=self.num_batches + 1,
             num_rows=self.num_rows + count,
             total_weight=total_weight,
@@ -221,6 +233,12 @@ class Stream:
             jump=np.array([end - jumped, end]),
         )
 
+    def _discounting(self, growth: float) -> "Stream":
+        """The spread has answered for this batch's errors, so the ruler must not do so again."""
+        rows, middle = self.recent, self.positions[_SLICES // 2]
+        scores = middle + (rows.score - middle) / np.where(rows.number < self.num_rows, 1, growth)
+        return dataclasses.replace(self, recent=rows._replace(score=scores))
+
     def _restarted(self, rows: Recent, num_held_out: float) -> "Stream":
         regrets = np.full_like(self.regrets, tracking.MOST_REGRET)
         regrets[:, -1] = 0
@@ -235,7 +253,7 @@ class Stream:
 
     def _refitted(self, rows: Recent, num_held_out: float, regrets: np.ndarray) -> "Stream":
         recent = self.recent.joined(rows)
-        candidates = tracking.fit_candidates(recent, num_held_out, self.jump[0])
+        candidates = tracking.fit_candidates(recent, num_held_out, self.jump[0], self.batch_rows)
         return dataclasses.replace(self, recent=recent, candidates=candidates, regrets=regrets)
 
 

@@ -2,7 +2,8 @@
 
 Candidates with many half-lives run side by side, and each has a say by how well it foretold the
 last batches. So a steady stream is corrected by a long average, at almost no cost, and a restless
-one by a short one. The last candidate knows only the rows since the latest jump.
+one by a short one. Some carry a steady drift on into the next batch. The last candidate knows only
+the rows since the latest jump.
 """
 
 from typing import NamedTuple
@@ -12,12 +13,14 @@ import numpy as np
 from piven_jax.curves import normal_scores
 
 HALF_LIVES = np.append(2.0 ** np.arange(2, 19), 2.0**18)  # In rows.
+NUM_TRENDS = 12  # These candidates come first, and each is made of two neighbouring half-lives.
 _SHORTEST_FOR_SPREAD = 32  # Fewer rows tell a spread too poorly. A sudden change is a jump.
 MOST_REGRET = 8.0  # A candidate lags no further than this, so that it can soon come back.
 _DENSE_ROWS = 400  # The latest are all kept. Of older rows, this many in `age` stand for the rest.
 _MAX_AGE = 2**20
 _HUBER_SHARE = 0.3  # Of the typical error. Small, so that the centre is nearly the median.
 _HUBER_STEPS = 5
+_MOST_STEPS = 5.0
 _QUARTILES, _FAR = (0.25, 0.5, 0.75), 20.0  # The second in typical errors.
 _SLOPE_PRECISION = 10.0  # Before any row, a slope is 0 give or take 0.3.
 _RECORD_ROWS, _RECORD_BATCHES = 200, 12  # The longer is the half-life of a candidate's record.
@@ -81,8 +84,13 @@ def held_out_weights(num_rows: float, num_since: float, half_lives: np.ndarray) 
     return -np.expm1(-num_rows / lives) * lives * np.exp(-num_since / lives)
 
 
-def fit_candidates(rows: Recent, num_held_out: float, jump: float) -> np.ndarray:
-    """[k, 3]: a `Correction` for each half-life. `jump` is the first row after one, or -1."""
+def fit_candidates(rows: Recent, num_held_out: float, jump: float, ahead: float) -> np.ndarray:
+    """[k, 3]: a `Correction` for each candidate.
+
+    Args:
+      jump: the first row after one, or -1.
+      ahead: the number of rows that they must foretell.
+    """
     weights = rows.faded(HALF_LIVES)
     prior = held_out_weights(num_held_out, rows.number[-1] + 1, HALF_LIVES)
     if jump >= 0:
@@ -90,7 +98,15 @@ def fit_candidates(rows: Recent, num_held_out: float, jump: float) -> np.ndarray
     # The mean is taken between square roots, so that a long tail sways it little.
     scales = ((weights @ np.sqrt(rows.spread) + prior) / (weights.sum(axis=1) + prior)) ** 2
     scales[HALF_LIVES < _SHORTEST_FOR_SPREAD] = scales[HALF_LIVES == _SHORTEST_FOR_SPREAD]
-    return np.column_stack([_fit_lines(rows, weights, prior), np.maximum(scales, 1e-6)])
+    plain = np.column_stack([_fit_lines(rows, weights, prior), np.maximum(scales, 1e-6)])
+    # In a steady drift a line lags by its rows' mean age, so two of them tell the speed.
+    ages = rows.number[-1] - rows.number
+    prior_age = rows.number[-1] + 1 + np.minimum(HALF_LIVES / np.log(2), num_held_out / 2)
+    lags = ((weights @ ages + prior * prior_age) / (weights.sum(axis=1) + prior))[: NUM_TRENDS + 1]
+    steps = np.minimum((lags[:-1] + ahead / 2) / np.maximum(np.diff(lags), 1), _MOST_STEPS)
+    trends = plain[:NUM_TRENDS].copy()
+    trends[:, :2] -= steps[:, None] * np.diff(plain[: NUM_TRENDS + 1, :2], axis=0)
+    return np.concatenate([trends, plain])
 
 
 def _fit_lines(rows: Recent, weights: np.ndarray, prior: np.ndarray) -> np.ndarray:

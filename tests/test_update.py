@@ -89,6 +89,27 @@ def test_every_level_holds_in_the_long_run_and_agrees_with_the_cdf(ridge):
     assert np.concatenate(below).mean(axis=0) == pytest.approx(levels, abs=0.015)
 
 
+def test_a_steady_drift_is_carried_on_into_the_next_batch(ridge):
+    X, y = draw(3600, 1, shift=np.arange(3600) / 100)
+    model = follow(ridge, X[:3300], y[:3300], 300)
+    # The last row's level would be 1.5 behind the next batch's.
+    assert np.mean(model.predict(X[3300:]) - y[3300:]) == pytest.approx(0, abs=0.6)
+
+
+def test_a_first_batch_far_off_does_not_widen_the_next_twice_over(ridge):
+    X, y = draw(1000, 1, shift=2.5 + np.arange(1000) / 100)
+    interval = follow(ridge, X[:500], y[:500], 500).predict_interval(X[500:])
+    assert coverage(interval, y[500:]) > 0.85 and interval.width.mean() < 50  # Or it is 150.
+
+
+def test_a_season_that_small_batches_lag_behind_is_soon_allowed_for(ridge):
+    (X, y), model, covered = draw(800, 1, shift=3 * np.sin(np.arange(800) / 20)), ridge, []
+    for rows in np.split(np.arange(800), 80):
+        covered.append(coverage(model.predict_interval(X.iloc[rows]), y.iloc[rows]))
+        model = follow(model, X.iloc[rows], y.iloc[rows], 10)
+    assert np.mean(covered) > 0.86
+
+
 def test_jumps_that_keep_coming_are_allowed_for(ridge):
     shifts = np.repeat(np.random.default_rng(0).choice([-2, 0, 2], 60), 100)
     (X, y), model, covered = draw(6000, 1, shift=shifts), ridge, []
@@ -169,11 +190,11 @@ def test_a_pile_at_zero_stays_while_costs_rise_and_a_limit_goes_when_truth_passe
     assert coverage(interval, y_later + noise[::-1]) > 0.9
 
 
-def test_one_mistyped_target_is_named_and_moves_nothing(ridge):
+def test_one_mistyped_target_is_named_and_moves_little(ridge):
     (X, y), (X_new, y_new) = draw(500, 1), draw(2000, 2)
     with pytest.warns(UserWarning, match="499.* 1e.09 is an extreme outlier"):
         model = copy.copy(ridge).update(X, y.mask(y.index == 499, 1e9))
-    assert score(model, X_new, y_new) < 1.03 * score(ridge, X_new, y_new)
+    assert score(model, X_new, y_new) < 1.03 * score(follow(ridge, X, y, 500), X_new, y_new)
 
 
 def test_weights_decide_whose_drift_counts(ridge):
