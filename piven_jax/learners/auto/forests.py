@@ -27,12 +27,14 @@ class Foliage(NamedTuple):
       kept: how many targets a leaf keeps.
       features: the share that each split tries.
       trees: as a share of the budget's.
+      size: of each tree at most, as a share of the budget's.
     """
 
     leaf_rows: int
     kept: int
     features: float
     trees: float
+    size: float = 1.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -77,7 +79,8 @@ def fit_forests(study: Study, foliage: Foliage) -> SampleForests:
     ranks = np.searchsorted(values, study.targets).astype(np.uint16)
     num_trees = max(2, round(study.budget.num_trees * foliage.trees))
     # A leaf takes 8 bytes and 2 for each target, and the budget counts leaves of 12.
-    most_leaves = study.budget.num_leaves * foliage.trees * 6 / (4 + foliage.kept) / num_trees
+    share = foliage.trees * foliage.size / num_trees
+    most_leaves = study.budget.num_leaves * share * 6 / (4 + foliage.kept)
 
     def grow_fold(fold: int) -> list[tuple[Trees, np.ndarray]]:
         random, grown = np.random.default_rng([study.seed, fold, foliage.kept]), []

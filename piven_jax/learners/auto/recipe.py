@@ -26,7 +26,7 @@ from piven_jax.learners.contract import Fitted
 from piven_jax.rows import Rows
 
 FORESTS = {
-    "fine forest": Foliage(leaf_rows=1, kept=2, features=0.4, trees=1.0),
+    "fine forest": Foliage(leaf_rows=1, kept=2, features=0.4, trees=1.0, size=1.85),
     "coarse forest": Foliage(leaf_rows=6, kept=8, features=0.6, trees=0.6),
 }
 _LARGEST_VALUE = 1e100
