@@ -62,7 +62,7 @@ def methods_by_dataset(path: Destination, runs: Sequence[Run], reference: str) -
         legend(drawing)
 
 
-def scores_over_sweep(path: Path, runs: Sequence[Run], setting: str) -> None:
+def scores_over_sweep(path: Destination, runs: Sequence[Run], setting: str) -> None:
     """A row of panels for each dataset, with a line for each method (Figures 3 and 7 to 9)."""
     looks, by_dataset = _looks(runs), grouped(runs, lambda run: run.dataset)
     values = np.unique([run.swept[1] for run in runs if run.swept])
