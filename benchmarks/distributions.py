@@ -37,7 +37,7 @@ def two_peaks(x, level):
     """Twelve standard deviations apart, so that each peak's quantiles are its own."""
     low = special.expit(1.5 * x[0])
     within = np.where(level < low, level / low, (level - low) / (1 - low))
-    return x[1] + np.where(level < low, -3, 3) + 0.5 * special.ndtri(within.clip(1e-12, 1 - 1e-12))
+    return x[1] + np.where(level < low, 2, 8) + 0.5 * special.ndtri(within.clip(1e-12, 1 - 1e-12))
 
 
 def changing_skew(x, level):

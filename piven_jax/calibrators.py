@@ -24,6 +24,8 @@ from piven_jax.support import Support
 _FLOOR_SHARE = 0.1
 # With fewer, a group takes its shape and its correction from all rows.
 _ROWS_OF_ITS_OWN = 19
+# Seeds the draws for ties. With a plain 0 they would repeat a column that was simulated with it.
+_TIES = 0x71E5
 
 
 def floor_of(forecast: Forecast) -> float:
@@ -59,7 +61,8 @@ def scores_of(
         )
     half = 0.4999 * support.step
     first = np.where(targets <= support.low, -np.inf, curves.position(targets - half, last=False))
-    last = np.where(targets >= support.high, np.inf, curves.position(targets + half, last=True))
+    last = curves.position(np.maximum(targets + half, support.end_of_pile), last=True)
+    last = np.where(targets >= support.high, np.inf, last)
     scores = np.zeros(len(targets))
     if random is not None and (first < last).any():
         from scipy.special import ndtr, ndtri
@@ -143,7 +146,7 @@ class Calibrator:
     ) -> Self:
         """The state with these rows' scores too."""
         support = self.support.including(np.asarray(targets)[np.isfinite(targets)])
-        random = np.random.default_rng(len(self.scores)) if self.draws_ties else None
+        random = np.random.default_rng([_TIES, len(self.scores)]) if self.draws_ties else None
         forecast = dataclasses.replace(self.curved(forecast), support=support)
         scores = scores_of(forecast, targets, random)
         if groups is not None:
@@ -176,7 +179,7 @@ class Calibrator:
         """The state after a batch of later rows, in order of time. It needs held-out scores."""
         state = dataclasses.replace(self, support=self.support.including(targets))
         streams, curved = dict(self.streams), state.curved(forecast)
-        random = np.random.default_rng(streams[None].num_rows if streams else 0)
+        random = np.random.default_rng([_TIES, streams[None].num_rows if streams else 0])
         score = functools.partial(scores_of, random=random if self.draws_ties else None)
         batches: dict[str | None, np.ndarray] = {None: np.arange(len(targets))}
         if self.groups is not None:

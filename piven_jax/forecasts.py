@@ -147,7 +147,7 @@ class Forecast:
             raise UserError(f"Give cdf one number, or one for each of the {len(self):,} rows.")
         if not self.has_distribution:
             raise self._only_one_level()
-        edge = np.broadcast_to(value, len(self)).clip(-1e300, 1e300)
+        edge = np.broadcast_to(value, len(self)).clip(max(support.end_of_pile, -1e300), 1e300)
         if support.step:  # All that rounds to the last grid value at or below it.
             nearest = Support(grid=support.grid).nearest(edge.clip(-1e100, 1e100))
             edge = nearest + np.where(nearest <= edge, 0.5, -0.5) * support.step

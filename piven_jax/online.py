@@ -95,7 +95,7 @@ class Stream:
 
     def corrected(self, forecast: Forecast, correction: Correction | None = None) -> Forecast:
         """The forecast, whose curves must rise, with its points and curves corrected."""
-        (shift, slope, scale), (low, high, _) = correction or self.correction, forecast.support
+        (shift, slope, scale), (low, high, *_) = correction or self.correction, forecast.support
         before = np.column_stack([forecast.point, forecast.curves.values])
         middle = self._middles(forecast)[:, None]
         piles = self.piles if self.num_rows >= _PILE_ROWS / 4 else [low, high, *self.piles]

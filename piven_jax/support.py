@@ -1,7 +1,7 @@
 """The values that a target can take: its range, and any grid such as whole numbers or halves."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,20 +16,29 @@ class Support(NamedTuple):
     Attributes:
       grid: evenly spaced values, to the last bit as the targets spell them; empty if there is no
         grid. It goes on beyond both ends.
+      resumes: the least target above a pile at `low`. Whatever falls short of it is on the pile,
+        so that a forecast a hair above 0 still gives the zeros their chance.
     """
 
     low: float = -math.inf
     high: float = math.inf
     grid: np.ndarray = _NO_GRID
+    resumes: float = -math.inf
 
     @property
     def step(self) -> float:
         """The grid's spacing; 0 without one."""
         return float(np.ptp(self.grid) / (len(self.grid) - 1)) if len(self.grid) else 0.0
 
+    @property
+    def end_of_pile(self) -> float:
+        """The greatest value that is safely short of `resumes`."""
+        has_gap = self.resumes > self.low
+        return self.resumes - 1e-9 * (self.resumes - self.low) if has_gap else -math.inf
+
     def clip(self, values: np.ndarray) -> np.ndarray:
-        """The nearest values within the range."""
-        return np.clip(values, self.low, self.high)
+        """The values, moved into the range and out of the gap above a pile."""
+        return np.where(values < self.resumes, self.low, np.clip(values, self.low, self.high))
 
     def nearest(self, values: np.ndarray) -> np.ndarray:
         """The nearest values that the target can take."""
@@ -44,14 +53,15 @@ class Support(NamedTuple):
 
     def within(self, low: float | None, high: float | None) -> "Support":
         """With the user's limits, where given, in place of those that were learned."""
-        given: dict[str, Any] = {"low": low, "high": high}
-        return self._replace(**{name: value for name, value in given.items() if value is not None})
+        low, high = self.low if low is None else low, self.high if high is None else high
+        return Support(low, high, self.grid, self.resumes if low == self.low else -math.inf)
 
     def including(self, targets: np.ndarray) -> "Support":
         """Without whatever these targets disprove."""
         least, most = targets.min(initial=self.low), targets.max(initial=self.high)
         low = self.low if least >= self.low else 0.0 if least >= 0 else -math.inf
-        wider = Support(low, self.high if most <= self.high else math.inf, self.grid)
+        resumes = targets[targets > low].min(initial=self.resumes) if low == self.low else -math.inf
+        wider = Support(low, self.high if most <= self.high else math.inf, self.grid, resumes)
         return wider if (wider.nearest(targets) == targets).all() else wider._replace(grid=_NO_GRID)
 
 
@@ -71,7 +81,9 @@ def fit_support(targets: np.ndarray) -> Support:
         return bool(counts[end] >= max(3, _PILE_SHARE * len(targets), counts[beside] / 2))
 
     low = values[0] if is_pile(0, 1) else 0.0 if values[0] >= 0 else -math.inf
-    return Support(float(low), float(values[-1]) if is_pile(-1, -2) else math.inf, _grid(values))
+    high, grid = values[-1] if is_pile(-1, -2) else math.inf, _grid(values)
+    resumes = values[1] if is_pile(0, 1) and not len(grid) else -math.inf
+    return Support(float(low), float(high), grid, float(resumes))
 
 
 def _grid(values: np.ndarray) -> np.ndarray:

@@ -108,6 +108,25 @@ def test_each_quantile_holds_its_level_over_200_calibrations(draw):
     assert (np.mean(at_most, axis=0) >= ASKED - slack).all()
 
 
+def test_a_forecast_a_hair_above_a_pile_still_gives_the_pile_its_chance():
+    rng = np.random.default_rng(0)
+
+    def draw(rows):
+        chance = rng.uniform(0.2, 0.8, (rows, 1))
+        shape = np.where(chance < LEVELS, 10 + 10 * (LEVELS - chance) / (1 - chance), 0)
+        targets = (rng.random(rows) > chance[:, 0]) * rng.uniform(10, 20, rows)
+        blurred = shape + rng.normal(0, 0.1, (rows, 1))
+        return Forecast.from_quantiles(LEVELS, blurred), targets, chance[:, 0]
+
+    (raw, targets, _), (new, _, chances) = draw(5000), draw(500)
+    forecast = calibrator(raw, targets).apply(new)
+    assert np.abs(forecast.cdf(0) - chances).mean() < 0.04
+    np.testing.assert_array_equal(forecast.cdf(5), forecast.cdf(0))
+    assert not forecast.interval(0.1).lower.any()
+    later = calibrator(raw, targets).update(new.take(slice(1)), np.array([3.0]))
+    assert later.support.nearest(np.array([2.0, 3.0])).tolist() == [0, 3]
+
+
 def test_a_pile_at_zero_gives_each_level_its_own_width_and_the_means_add_up():
     rng = np.random.default_rng(0)
     (raw, targets), (new, _) = zero_heavy(rng, 20_000), zero_heavy(rng, 1000)
