@@ -74,13 +74,14 @@ def test_bounds_keep_to_the_targets_range(method, shape):
     assert estimator.predict_distribution(x).sample(20).min() >= 0
 
 
-def test_a_fit_on_mostly_zeros_gives_each_level_the_truths_width():
+@pytest.mark.parametrize("method", ["auto", "quantile_forest"])
+def test_a_fit_on_mostly_zeros_gives_each_level_the_truths_width(method):
     rng = np.random.default_rng(0)
     costs = stats.lognorm(1, scale=np.exp(3))
     # Evenly spaced, as a random sample's own quantiles would be as far off as is allowed here.
     y = rng.permutation(np.append(np.zeros(1050), costs.ppf((np.arange(450) + 0.5) / 450)))
     x, new = rng.random((1500, 1)), np.linspace(0.01, 0.99, 200)[:, None]
-    estimator = cheap("quantile_forest", {"min_samples_leaf": 60}).fit(x, y)
+    estimator = cheap(method, {} if method == "auto" else {"min_samples_leaf": 60}).fit(x, y)
     for alpha in (0.5, 0.2, 0.05):
         truth = costs.ppf((0.3 - alpha / 2) / 0.3)
         width = estimator.predict_interval(new, alpha).width.mean()
