@@ -26,6 +26,7 @@ _FLOOR_SHARE = 0.1
 _ROWS_OF_ITS_OWN = 19
 # Seeds the draws for ties. With a plain 0 they would repeat a column that was simulated with it.
 _TIES = 0x71E5
+_FEW_TIES = 10
 
 
 def floor_of(forecast: Forecast) -> float:
@@ -67,7 +68,16 @@ def scores_of(
     if random is not None and (first < last).any():
         from scipy.special import ndtr, ndtri
 
-        scores = ndtri(random.uniform(ndtr(first), ndtr(last)).clip(1e-12, 1 - 1e-12))
+        levels = random.uniform(ndtr(first), ndtr(last))
+        # Curves that leave a limit too soon would crowd its targets into the tail, and a central
+        # interval would reach out on the other side for them. So they are spread by their number.
+        for sign, limit in ((1, support.low), (-1, support.high)):
+            if (piled := sign * targets <= sign * limit).any():
+                edge = max(limit + sign * half, support.end_of_pile)
+                ends = curves.position(np.full(len(targets), edge), last=sign > 0)
+                crowding = (piled.sum() + _FEW_TIES) / (ndtr(sign * ends).sum() + _FEW_TIES)
+                levels[piled] = (sign < 0) + crowding * (levels[piled] - (sign < 0))
+        scores = ndtri(levels.clip(1e-12, 1 - 1e-12))
     scores = scores.clip(first, last)
     # Dividing and multiplying back can land one rounding short, which would drop every row tied
     # with the chosen score.
