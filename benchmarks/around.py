@@ -40,7 +40,7 @@ def by_mapie(x, y, new):
 
 
 def by_crepes(x, errors, held_out, new, points):
-    difficulty = DifficultyEstimator().fit(x, residuals=errors, scaler=True)
+    difficulty = DifficultyEstimator().fit(x, residuals=errors, scaler=True, oob=True)
     # Without rows it scores the training rows, each by its neighbours and not by itself.
     normalised = ConformalRegressor().fit(errors, sigmas=difficulty.apply())
     sigmas = difficulty.apply(new)

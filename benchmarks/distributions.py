@@ -66,7 +66,8 @@ def shares(quantiles, targets):
 
 def against_truth(kind, seed):
     random = np.random.default_rng(seed)
-    model = PivenRegressor().fit(*draw(kind, 3000, random))
+    known = draw(kind, 3000, random)
+    model = PivenRegressor().fit(*known)
     features, targets = draw(kind, 20_000, random)
     forecast, x = model.predict_distribution(features), features.T[..., None]
     quantiles = forecast.quantile(LEVELS)
@@ -78,6 +79,7 @@ def against_truth(kind, seed):
         "pinball_ratio": pinball(quantiles, targets) / pinball(KINDS[kind](x, LEVELS), targets),
         "largest_gap": np.max([below - LEVELS, LEVELS - within, 0 * LEVELS]),
         "total_ratio": forecast.mean[:2000].mean() / expected,
+        "sample_ratio": known[1].mean() / expected,
     }
 
 
@@ -100,7 +102,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--split", action="store_true")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     flags = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     if flags.split:
