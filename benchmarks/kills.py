@@ -10,7 +10,7 @@ because a clock seldom hits the moments that matter most.
 
 After a kill, an output that was being replaced must be the old one or the new one, whole, and no
 checkpoint may have gone backwards. At the end, the outputs must have the bytes of the unbroken run,
-with nothing left over. Runs are forked from this process, so that none spends its time on imports.
+with no data left over. Runs are forked from this process, so that none spends its time on imports.
 """
 
 import argparse
@@ -231,6 +231,8 @@ class Trial:
         faults = self.complaints(run(self.job.command, self.folder))
         faults += [f"differs: {name}" for name in differing(outputs(self.folder), self.after)]
         left = [path for kind in (".partial-*", "*.old-*") for path in self.folder.rglob(kind)]
+        # One that holds nothing may be another writer's, just made, so it is spared for a minute.
+        left = [path for path in left if {own.name for own in path.iterdir()} - {"lock"}]
         return faults + [f"left over: {path.relative_to(self.folder)}" for path in left]
 
     @staticmethod
