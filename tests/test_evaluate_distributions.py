@@ -106,6 +106,13 @@ def test_an_upper_bound_alone_has_finite_scores(score, columns, choices):
     assert not notes and "from an upper bound alone" in as_text(evaluation)
 
 
+@pytest.mark.parametrize("jaws", ["upper", ["upper", "lower"] * 1000])
+def test_the_users_own_column_named_side_leaves_both_bounds(score, jaws):
+    frame = NORMAL[["y"]].assign(lower=CENTRES - 1, upper=CENTRES + 1, side=jaws)
+    evaluation, _ = score(frame)
+    assert evaluation.overall.coverage == pytest.approx(np.mean(abs(NORMAL.y - CENTRES) <= 1))
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_page_for_one_quantile_without_a_point(score, tmp_path):
     evaluation, [note] = score(NORMAL[["y", "q0.1"]], out=tmp_path / "page.html")

@@ -202,11 +202,24 @@ def _choose_bounds(
 
 def _side_of(table: Table, lower: str, upper: str) -> str:
     """As `piven predict` states it; or else the other side of a bound that is always infinite."""
-    stated = set(table.labels("side")) if table.find("side") else set()
-    if stated in ({"upper"}, {"lower"}):
-        return stated.pop()
-    if len(stated & {"upper", "lower"}) and stated <= {"", *_LOWER_SHARES}:
-        raise UserError(f"{table.title} has bounds for different sides. Score one side at a time.")
+    sides = table.labels("side") if table.find("side") else np.empty(0, object)
+    stated, open_ends = set(sides) - {""}, {"upper": lower, "lower": upper}
+
+    def is_open(side: str) -> bool:
+        """A column of the user's own, such as the side of a jaw, has two true bounds beside it."""
+        if not table.find(open_ends[side]):
+            return True
+        values = table.numbers(open_ends[side], infinite=True)[sides == side]
+        return len(np.unique(values[~np.isnan(values)])) <= 1
+
+    one_sided = stated & open_ends.keys()
+    if one_sided and stated <= _LOWER_SHARES.keys() and all(map(is_open, one_sided)):
+        if len(stated) == 1:
+            return stated.pop()
+        raise UserError(
+            f"{table.title} has bounds for different sides. Score one side at a time, or pass "
+            "--side=both if its column 'side' means something else."
+        )
     for side, name, end in [("upper", lower, -np.inf), ("lower", upper, np.inf)]:
         if table.find(name) and (table.numbers(name, infinite=True) == end).all():
             return side
