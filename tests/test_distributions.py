@@ -16,7 +16,7 @@ from small_models import cheap, coverage, houses, plan
 from piven_jax import PivenRegressor, UserError, interval_scorer
 from piven_jax.commands import calibrate, fit, predict
 from piven_jax.data import flights
-from piven_jax.model.around import in_sample_sign
+from piven_jax.model.around import in_sample_sign, off_target_sign
 from piven_jax.model.roles import Roles
 from piven_jax.rows import Inputs
 
@@ -175,6 +175,21 @@ def test_a_model_that_knows_more_than_our_columns_is_not_taken_for_in_sample():
     assert not in_sample_sign(inputs, truth.mean() + secret, y.to_numpy() + secret)
     with pytest.warns(UserWarning, match="cross_val_predict"):
         forest(around="theirs").fit(X.assign(theirs=y), y)
+
+
+def test_predictions_in_another_unit_get_a_warning():
+    X, y, truth = uneven(200, 0)
+    with pytest.warns(UserWarning, match="below 100% of the targets.*logarithm"):
+        PivenRegressor(RIDGE, around="log").fit(X.assign(log=truth.mean() + 10), np.exp(y + 10))
+    rare = np.where(np.arange(1000) < 30, 500.0, 0.0)
+    assert not off_target_sign(np.full(1000, 17.0), rare)
+    assert not off_target_sign(np.zeros(1000), rare)
+
+
+def test_too_few_rows_by_their_weights_are_explained():
+    X, y, _ = uneven(200, 0)
+    with pytest.warns(UserWarning, match="weights are so uneven that 200 rows count as 4"):
+        PivenRegressor(RIDGE).fit(X, y, np.where(np.arange(200) < 4, 1e4, 1))
 
 
 def test_the_scorer_sees_through_searches_and_target_transforms():

@@ -1,6 +1,7 @@
-"""Whether the predictions that a user brings were made on the rows that their model trained on.
+"""Doubts about the predictions that a user brings.
 
-Such errors are too small, and so would our distribution of them be.
+If their model trained on these rows, the errors are too small, and so would our distribution of
+them be. If they are in another unit, every point is wrong.
 """
 
 import numpy as np
@@ -26,6 +27,19 @@ def in_sample_sign(inputs: Inputs, theirs: np.ndarray, targets: np.ndarray) -> s
         return "their errors add up to exactly 0"
     if len(targets) >= _FEWEST_ROWS and _follows_noise(inputs, theirs, targets):
         return "they lean towards each row's own target further than the columns can explain"
+    return None
+
+
+def off_target_sign(theirs: np.ndarray, targets: np.ndarray) -> str | None:
+    """In words, how they lie to one side of the targets; None if they do not."""
+    errors = targets - theirs
+    share = np.mean(np.sign(errors) == np.sign(errors.mean()))
+    # A right mean of rare costs lies above nearly every target too, but its errors cancel out.
+    if share > 0.9 and abs(errors.mean()) > 0.5 * np.abs(errors).mean():
+        return (
+            f"lie {'below' if errors.mean() > 0 else 'above'} {share:.0%} of the targets, and "
+            f"average {theirs.mean():,.6g} against {targets.mean():,.6g}"
+        )
     return None
 
 

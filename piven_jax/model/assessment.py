@@ -267,7 +267,7 @@ def advice(model: Model, held_out: HeldOut, assessment: Assessment) -> list[str]
     if overall.coverage_low > 1 - model.alpha >= overall.coverage - on_a_bound:
         lines.append(
             f"Coverage is above the level because {on_a_bound:.0%} of the targets lie exactly on a "
-            "bound, as whole numbers do. Narrower intervals would lose them."
+            "bound, as whole numbers and a pile of zeros do. Narrower intervals would lose them."
         )
     below_zero = np.mean(assessment.interval.lower < 0)
     if model.limits.low is None and held_out.targets.min() >= 0 and below_zero >= 0.01:

@@ -7,7 +7,7 @@ from piven_jax.data.tables.leaks import find_leaks
 from piven_jax.data.tables.schema import Schema
 from piven_jax.data.tables.table import Table, list_names
 from piven_jax.errors import alpha_doubts
-from piven_jax.model.around import in_sample_sign
+from piven_jax.model.around import in_sample_sign, off_target_sign
 from piven_jax.model.dependence import review_dependence
 from piven_jax.model.fitting import Plan, Prepared
 from piven_jax.model.model import HeldOut, Model
@@ -34,7 +34,12 @@ def review(prepared: Prepared) -> tuple[list[str], list[str]]:
         others = features if ours.all() else features[:, ours]
         warnings += find_leaks(others, schema.categorical[ours], names, targets)
     centres = roles.centres(table)
-    if centres is not None and (sign := in_sample_sign(prepared.rows.inputs, centres, targets)):
+    if centres is not None and (sign := off_target_sign(centres, targets)):
+        warnings.append(
+            f"The predictions in {quote(str(roles.around))} {sign}. They stay the points, so check "
+            "that they are in the target's unit, and are not its logarithm."
+        )
+    elif centres is not None and (sign := in_sample_sign(prepared.rows.inputs, centres, targets)):
         warnings.append(
             f"The predictions in {quote(str(roles.around))} look as if their model was trained on "
             f"these rows: {sign}. The intervals would then be too narrow. Give held-out "
@@ -54,6 +59,11 @@ def calibration_warnings(model: Model, held_out: HeldOut | None) -> list[str]:
             f"Intervals at alpha {model.alpha:g} need {needed} calibration rows, and there are "
             f"{rows}. Until it is calibrated on more, this model refuses them."
         )
+        if held_out.weights is not None and len(held_out.targets) >= needed:
+            warnings[-1] += (
+                f" The weights are so uneven that {len(held_out.targets):,} rows count as {rows}: "
+                "capping the largest would help."
+            )
     groups = calibrator.by_group
     if small := [name for name in groups if calibrator.ruler(name).num_rows < needed]:
         warnings.append(
