@@ -186,6 +186,20 @@ def test_predictions_in_another_unit_get_a_warning():
     assert not off_target_sign(np.zeros(1000), rare)
 
 
+def test_bounds_without_the_text_reach_a_minority_that_its_words_set_apart():
+    rng = np.random.default_rng(0)
+    x, is_grand = rng.uniform(size=1000), rng.random(1000) < 0.12
+    words = rng.choice(["red", "blue", "old", "new", "big", "small"], (1000, 4))
+    titles = [
+        " ".join([*row, "manor"][: 4 + grand]) for row, grand in zip(words, is_grand, strict=True)
+    ]
+    X, y = pd.DataFrame({"x": x, "title": titles}), x + 5 * is_grand + rng.normal(0, 0.2, 1000)
+    estimator = cheap("auto", text=["title"]).fit(X[:400], y[:400])
+    with pytest.warns(UserWarning, match="lacks the column 'title'"):
+        lower, upper, _ = estimator.predict_interval(X[400:][["x"]])
+    assert np.mean((lower <= y[400:]) & (y[400:] <= upper)) > 0.94
+
+
 def test_too_few_rows_by_their_weights_are_explained():
     X, y, _ = uneven(200, 0)
     with pytest.warns(UserWarning, match="weights are so uneven that 200 rows count as 4"):

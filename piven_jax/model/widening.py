@@ -162,8 +162,12 @@ def fit_widening(
         own = slice(len(points[flags]))
         moved = points.get((flags, "known"), points["as they are"][own]) - points[flags]
         needed = usual[own] + moved.mean() ** 2 + (doubt * (moved - moved.mean())) ** 2
-        constant, share = _shortfall(needed, squares[flags])
-        variances |= dict.fromkeys(flags, (constant * unit**2, share))
+        # Words often set a minority far apart, which the spread of all rows would not reach.
+        far = (np.sqrt(usual[own]) + np.quantile(np.abs(moved), 1 - alpha) / normal) ** 2
+        for flag in flags:
+            wanted = np.maximum(needed, far) if flag.startswith("absent:") else needed
+            constant, share = _shortfall(wanted, squares[flags])
+            variances[flag] = constant * unit**2, share
     numbers = [place for it in probed for place in it.places if not sample.categorical[place]]
     effects = dict(
         zip(numbers, _linear_effects(sample.features[:, numbers], targets).T, strict=True)

@@ -342,7 +342,7 @@ def _lacking(column: Column, table: Table) -> Block:
     everywhere = np.ones(len(table), bool)
     warning = (
         f"{table.title} lacks the column {quote(column.name)}, which the model learned from. "
-        "Its predictions are less accurate without it."
+        "Its predictions are less accurate without it, and their means may not add up to the total."
     )
     return Block(
         features=[np.full(len(table), np.nan) for _ in column.features],
