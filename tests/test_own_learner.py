@@ -1,15 +1,18 @@
 """tests/ridge.py, with no other edit, wherever a learner goes."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
+import ridge
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from small_models import cheap, coverage
 
-from piven_jax import PivenRegressor, UserError
+from piven_jax import Interval, PivenRegressor, UserError
 from piven_jax.commands import fit, predict
 from piven_jax.configs import sweep as sweeps
 from piven_jax.configs import uci
@@ -81,3 +84,25 @@ def test_it_is_a_part_of_auto(tmp_path):
         PivenRegressor.load(tmp_path / "model")
     loaded = PivenRegressor.load(tmp_path / "model", trust_method=NAME)
     np.testing.assert_array_equal(loaded.predict_interval(new), estimator.predict_interval(new))
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [(lambda X: X[:, 0], "one ndarray"), (lambda X: Interval(*[X[:, :1]] * 3), r"\(40, 1\)")],
+)
+def test_a_prediction_of_another_shape_is_named(monkeypatch, answer, message):
+    wrong = dataclasses.replace(ridge.RIDGE, predict=lambda arrays, X, settings: answer(X))
+    monkeypatch.setattr(ridge, "RIDGE", wrong)
+    with pytest.raises(UserError, match=message):
+        PivenRegressor(NAME).fit(*linear(200, 0))
+
+
+def test_a_fitted_object_is_not_saved_as_a_pickle_that_could_not_be_loaded(monkeypatch, tmp_path):
+    def train(*arguments):
+        return ridge.train(*arguments) | {"object": Ridge()}
+
+    monkeypatch.setattr(ridge, "RIDGE", dataclasses.replace(ridge.RIDGE, train=train))
+    estimator = PivenRegressor(NAME).fit(*linear(200, 0))
+    with pytest.raises(UserError, match="cannot be saved"):
+        estimator.save(tmp_path / "model")
+    assert not (tmp_path / "model").exists()

@@ -2,12 +2,13 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from piven_jax.data.tables.dense import Dense, fit_dense
+from piven_jax.errors import UserError
 from piven_jax.forecasts import Forecast, average, out_of_fold
 from piven_jax.intervals import Interval
 from piven_jax.learners.contract import (
@@ -105,6 +106,7 @@ class ArrayModels(NamedTuple):
     def forecast(self, model: Arrays, features: np.ndarray) -> Forecast:
         """One model's forecast for dense features."""
         answer = self.learner.predict(model, features, self.settings)
+        _check_answer(answer, len(features))
         if isinstance(answer, Forecast):
             return answer
         return Forecast.from_interval(answer, self.settings["alpha"])
@@ -117,5 +119,26 @@ class ArrayModels(NamedTuple):
         """Arrays that need no pickle."""
         arrays = prefixed("dense", self.dense.to_arrays())
         for fold, model in enumerate(self.models):
+            _check_storable(model)
             arrays |= prefixed(f"model{fold}", model)
         return arrays | {"num_models": np.asarray(len(self.models))}
+
+
+def _check_answer(answer: Any, num_rows: int) -> None:
+    parts, count = ([answer.point], 1) if isinstance(answer, Forecast) else (answer, 3)
+    shapes = [np.shape(part) for part in parts] if isinstance(parts, tuple | list) else []
+    if shapes != [(num_rows,)] * count:
+        found = f"shapes {shapes[:4]}" if shapes else f"one {type(answer).__name__}"
+        raise UserError(
+            "The learner's predict must return a Forecast, or an Interval(lower, upper, point) of "
+            f"arrays of shape [n]. For {num_rows:,} rows it gave {found}."
+        )
+
+
+def _check_storable(model: Any) -> None:
+    """NumPy would pickle any other object, and the folder could then not be loaded."""
+    if not isinstance(model, Mapping) or any(np.asarray(a).dtype.hasobject for a in model.values()):
+        raise UserError(
+            "The model cannot be saved: the learner's train must return a dict of arrays of "
+            "numbers. Return a fitted object's arrays, such as coef_, in place of the object."
+        )
