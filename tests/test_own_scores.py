@@ -23,6 +23,12 @@ def misses_above(interval, targets):
 def each_row(interval, targets):
     return interval.width
 
+def of_bounds(lower, upper, targets):
+    return 0.0
+
+def mistyped(interval, targets):
+    return interval.uper.mean()
+
 def rmse(interval, targets):
     return 0.0
 """
@@ -82,6 +88,7 @@ def test_a_metric_is_reported_and_an_edit_of_what_it_imports_is_noticed(code, tm
     [
         ("my_scores:absent", "Cannot load the metric"),
         ("my_scores:np", "must be a function"),
+        ("my_scores:of_bounds", "must be a function"),
         ("my_scores:rmse", "a score called rmse already"),
         ("my_scores:each_row", "must return one number"),
     ],
@@ -90,3 +97,14 @@ def test_a_bad_metric_is_named_and_blocks_no_workdir(code, tmp_path, name, messa
     with pytest.raises(UserError, match=message):
         tabular.run(config(metrics=name), tmp_path / "run")
     assert not (tmp_path / "run/config.json").exists()
+
+
+def test_a_crash_in_own_code_leaves_the_workdir_open_to_the_mended_code(code, tmp_path):
+    own, workdir = config(metrics="my_scores:mistyped"), tmp_path / "run"
+    with pytest.raises(AttributeError, match="uper"):
+        tabular.run(own, workdir)
+    (code.parent / "my_scores.py").write_text(SCORES.replace("uper", "upper"))
+    del sys.modules["my_scores"]
+    [results] = tabular.run(own, workdir)
+    upper = pd.read_csv(workdir / "predictions.csv").upper
+    assert results["summary"]["mistyped"]["mean"] == pytest.approx(upper.mean())

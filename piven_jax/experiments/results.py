@@ -1,5 +1,6 @@
 """From each split's outcome to a run's scores, its files, and the lines that it prints."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -48,11 +49,20 @@ class Outcome(NamedTuple):
         return Outcome(self.rows[places], self.targets[places], interval, self.has_bounds)
 
 
+def _takes_two(function: Any) -> bool:
+    """Asked before training, since a metric is first called after it."""
+    try:
+        inspect.signature(function).bind(None, None)
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # A compiled function may have no signature.
+    return True
+
+
 def load_metrics(names: Sequence[str]) -> dict[str, Callable[[Interval, np.ndarray], Any]]:
     """The functions that each "module:name" names, under their own names."""
     found: dict[str, Any] = {}
     for name in map(str, names):
-        if not callable(function := import_object(name, "metric")):
+        if not _takes_two(function := import_object(name, "metric")):
             raise UserError(f"The metric {name} must be a function of an interval and its targets.")
         label = getattr(function, "__name__", "")
         label = label if label.isidentifier() else name.partition(":")[2]

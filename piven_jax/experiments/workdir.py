@@ -13,7 +13,7 @@ from typing import Any
 
 import filelock
 
-from piven_jax.errors import UserError, is_out_of_memory
+from piven_jax.errors import UserError
 from piven_jax.files import flatten, read_json, recover, to_json, write_json
 from piven_jax.neural import distributed, sharding
 
@@ -125,13 +125,10 @@ def claim(
             write_config(workdir, settings)
         try:
             yield bool(distributed.from_writer(finished))
-        except Exception as error:
-            # A run that was refused before it made anything must not block the corrected one.
+        except Exception:
+            # A run that failed before it made anything must not block the corrected one.
             made = {path.name for path in workdir.rglob("*") if path.is_file()}
-            if (isinstance(error, UserError) or is_out_of_memory(error)) and made <= {
-                "config.json",
-                _LOCK,
-            }:
+            if made <= {"config.json", _LOCK}:
                 (workdir / "config.json").unlink()
                 for empty in [path for path in workdir.glob("[!.]*") if path.is_dir()]:
                     shutil.rmtree(empty)
