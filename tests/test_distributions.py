@@ -200,6 +200,15 @@ def test_bounds_without_the_text_reach_a_minority_that_its_words_set_apart():
     assert np.mean((lower <= y[400:]) & (y[400:] <= upper)) > 0.94
 
 
+@pytest.mark.filterwarnings("error")
+def test_predictions_that_follow_from_the_columns_make_no_chance_match_a_repeat():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"age": rng.integers(18, 80, 600), "zone": rng.integers(0, 30, 600)})
+    X["tariff"] = np.sqrt(X.age) * 1.03**X.zone
+    estimator = PivenRegressor(RIDGE, around="tariff").fit(X, X.tariff + rng.normal(size=600))
+    assert not any("specimens" in note for note in estimator.notes_)
+
+
 def test_too_few_rows_by_their_weights_are_explained():
     X, y, _ = uneven(200, 0)
     with pytest.warns(UserWarning, match="weights are so uneven that 200 rows count as 4"):

@@ -47,10 +47,16 @@ class PlainNumbers(NamedTuple):
         return {"kind": "numbers"}
 
 
-def derived_features(encoder: Encoder) -> np.ndarray:
-    """The places of the features after each column's first, such as a date's weekday."""
-    sizes = [len(column.features) for column in getattr(encoder, "columns", ())]
-    return np.flatnonzero([part > 0 for size in sizes for part in range(size)])
+def derived_features(encoder: Encoder, around: str | None) -> np.ndarray:
+    """The places of the features that follow from others.
+
+    They are those after each column's first, such as a date's weekday, and the user's predictions.
+    """
+    columns = getattr(encoder, "columns", ())
+    around = around if len(columns) > 1 else None
+    return np.flatnonzero(
+        [part > 0 or it.name == around for it in columns for part in range(len(it.features))]
+    )
 
 
 ENCODERS: dict[str, Callable[[Mapping[str, Any]], Encoder]] = {

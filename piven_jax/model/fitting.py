@@ -148,7 +148,7 @@ def prepare(
     plan.limits.check(table, targets)
     spec, roles, encoder = plan.spec, plan.roles, fit_encoder(table, plan)
     inputs = encoder.encode(table).inputs
-    derived, near = derived_features(encoder), plan.calibration != "none"
+    derived, near = derived_features(encoder, roles.around), plan.calibration != "none"
     repeats = find_repeats(inputs.features, inputs.categorical, targets, derived, near=near)
     counts = repeats.counts
     units, times = roles.units(table, repeats.units)

@@ -242,7 +242,7 @@ class Model:
         new, warnings = self.seen.new_rows(table, hash_rows(features, targets))
         check_enough_rows(int(new.sum()), self.alpha)
         table, targets, weights = rows.take(new)
-        derived = derived_features(self.encoder)
+        derived = derived_features(self.encoder, self.roles.around)
         repeats = find_repeats(features[new], encoded.categorical, targets, derived)
         warnings += [f"{repeats.describe()} They count once."] * repeats.are_many
         repeats.check_enough(self.alpha)
