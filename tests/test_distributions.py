@@ -16,7 +16,11 @@ from small_models import cheap, coverage, houses, plan
 from piven_jax import PivenRegressor, UserError, interval_scorer
 from piven_jax.commands import calibrate, fit, predict
 from piven_jax.data import flights
+from piven_jax.learners.contract import Spec
+from piven_jax.model import fitting
+from piven_jax.model.arguments import read_rows
 from piven_jax.model.around import in_sample_sign, off_target_sign
+from piven_jax.model.assessment import advice, assess
 from piven_jax.model.roles import Roles
 from piven_jax.rows import Inputs
 
@@ -207,6 +211,18 @@ def test_predictions_that_follow_from_the_columns_make_no_chance_match_a_repeat(
     X["tariff"] = np.sqrt(X.age) * 1.03**X.zone
     estimator = PivenRegressor(RIDGE, around="tariff").fit(X, X.tariff + rng.normal(size=600))
     assert not any("specimens" in note for note in estimator.notes_)
+
+
+def test_a_note_says_when_the_means_miss_the_total():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(1000, 1))
+    y = 1 + X[:, 0] + rng.uniform(size=1000)
+    prepared = fitting.prepare(read_rows(X, 10), y, fitting.Plan(Spec(RIDGE)))
+    model, held_out = fitting.fit(prepared)
+    found = assess(model, held_out, explained=False)
+    assert "add up" not in " ".join(advice(model, held_out, found))
+    larger = held_out._replace(targets=1.25 * y)
+    assert "add up to 80% of" in " ".join(advice(model, larger, found))
 
 
 def test_too_few_rows_by_their_weights_are_explained():

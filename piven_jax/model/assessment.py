@@ -34,6 +34,7 @@ from piven_jax.periods import Periods, spans
 FORMAT_VERSION = 2
 CONSTANT_WIDTH, NO_MODEL, BEFORE = "constant width", "no model", "before calibrating again"
 LEVELS = np.array([0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95])
+_ROWS_FOR_A_TOTAL, _TOTAL_TOLERANCE = 20_000, 0.05
 _MOST_SEGMENTS = 10
 # Calibration by a column is advised only if it flags few rows and costs little interval score.
 _MOST_FLAGGED, _MOST_COST = 0.1, 1.05
@@ -277,7 +278,26 @@ def advice(model: Model, held_out: HeldOut, assessment: Assessment) -> list[str]
         )
     if lopsided := _lopsided(overall, model.alpha):
         lines.append(lopsided)
+    if total := _total_missed(model, held_out):
+        lines.append(total)
     return lines
+
+
+def _total_missed(model: Model, held_out: HeldOut) -> str | None:
+    """Calibration holds levels and not the mean, which is what users add up."""
+    targets, weights = held_out.targets, held_out.weights
+    if model.calibrated_by == "none" or not targets.any() or targets.min() < 0 < targets.max():
+        return None
+    some = np.random.default_rng(0).permutation(len(targets))[:_ROWS_FOR_A_TOTAL]
+    means = model.calibrated(held_out.table.take(some), held_out.forecast.take(some)).mean
+    expected = np.average(means, weights=None if weights is None else weights[some])
+    share = expected / np.average(targets, weights=weights)
+    if abs(share - 1) <= _TOTAL_TOLERANCE:
+        return None
+    return (
+        f"On the held-out rows, the means add up to {share:.0%} of the targets' total. Allow for "
+        "that if you add up means."
+    )
 
 
 def _lopsided(overall: Scores, alpha: float) -> str | None:
