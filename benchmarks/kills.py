@@ -44,8 +44,7 @@ PRELOADED += ("experiments.tabular", "neural.training.checkpoints")
 NETWORK = (
     "--config.num_members=2 --config.epochs=4 --config.batch_size=12 --config.data.size=8,8 "
     "--config.network.backbone=densenet --config.network.stages=0 --config.network.weights=None "
-    "--noconfig.network.frozen --config.network.convolutions=4 --config.network.hidden=8 "
-    "--checkpoint_steps=3"
+    "--noconfig.network.frozen --config.network.convolutions=4 --config.network.hidden=8"
 )
 FIT = "fit --target=y --quality=fast --overwrite"
 
@@ -72,6 +71,7 @@ JOBS = {
     ),
     "images": Job(
         f"images --config=images:folder --config.data.labels=../labels.csv --workdir=run {NETWORK}"
+        " --checkpoint_steps=3"
     ),
     "fit-images": Job(
         f"fit --data=../labels.csv --target=target --image=file --model=model --alpha=0.2 {NETWORK}"
