@@ -19,6 +19,7 @@ from piven_jax.forecasts import Forecast, concatenate
 from piven_jax.online import Stream, streams_from_arrays, streams_to_arrays
 from piven_jax.order_statistics import Ranking, Ruler
 from piven_jax.support import Support
+from piven_jax.ties import likeliest_levels, spread_levels
 
 # Of the typical side; see `Curves.floor`.
 _FLOOR_SHARE = 0.1
@@ -26,7 +27,6 @@ _FLOOR_SHARE = 0.1
 _ROWS_OF_ITS_OWN = 19
 # Seeds the draws for ties. With a plain 0 they would repeat a column that was simulated with it.
 _TIES = 0x71E5
-_FEW_TIES = 10
 
 
 def floor_of(forecast: Forecast) -> float:
@@ -42,12 +42,16 @@ def floor_of(forecast: Forecast) -> float:
 
 
 def scores_of(
-    forecast: Forecast, targets: ArrayLike, random: np.random.Generator | None = None
+    forecast: Forecast,
+    targets: ArrayLike,
+    random: np.random.Generator | None = None,
+    weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """Where each row's rising curve has its target.
 
     At a pile or on a grid, a whole stretch of positions gives the target. With `random`, one is
     drawn from it, which leaves a right forecast as it is. Without, it is the nearest to the middle.
+    With `weights` too, the draw is the one for quantiles; see `ties`.
     """
     targets, curves, support = np.asarray(targets, np.float64), forecast.curves, forecast.support
     if targets.shape != forecast.point.shape:
@@ -68,15 +72,10 @@ def scores_of(
     if random is not None and (first < last).any():
         from scipy.special import ndtr, ndtri
 
-        levels = random.uniform(ndtr(first), ndtr(last))
-        # Curves that leave a limit too soon would crowd its targets into the tail, and a central
-        # interval would reach out on the other side for them. So they are spread by their number.
-        for sign, limit in ((1, support.low), (-1, support.high)):
-            if (piled := sign * targets <= sign * limit).any():
-                edge = max(limit + sign * half, support.end_of_pile)
-                ends = curves.position(np.full(len(targets), edge), last=sign > 0)
-                crowding = (piled.sum() + _FEW_TIES) / (ndtr(sign * ends).sum() + _FEW_TIES)
-                levels[piled] = (sign < 0) + crowding * (levels[piled] - (sign < 0))
+        if weights is None:
+            levels = spread_levels(forecast, targets, ndtr(first), ndtr(last), random)
+        else:
+            levels = likeliest_levels(ndtr(first), ndtr(last), weights, random)
         scores = ndtri(levels.clip(1e-12, 1 - 1e-12))
     scores = scores.clip(first, last)
     # Dividing and multiplying back can land one rounding short, which would drop every row tied
@@ -124,6 +123,7 @@ class Calibrator:
       support: the target's range and grid, less whatever the scored rows disprove.
       draws_ties: see `scores_of`.
       counts: what each row counts for: a half, say, for each of two copies. None for 1 each.
+      for_quantiles: the scores again, with ties drawn for quantiles; None without ties.
       streams: what `follow` remembers of all rows, under None, and of each group.
     """
 
@@ -135,6 +135,7 @@ class Calibrator:
     support: Support = dataclasses.field(default_factory=Support)
     draws_ties: bool = True
     counts: np.ndarray | None = None
+    for_quantiles: np.ndarray | None = None
     streams: Mapping[str | None, Stream] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -159,6 +160,11 @@ class Calibrator:
         random = np.random.default_rng([_TIES, len(self.scores)]) if self.draws_ties else None
         forecast = dataclasses.replace(self.curved(forecast), support=support)
         scores = scores_of(forecast, targets, random)
+        for_quantiles = np.append(
+            self.scores if self.for_quantiles is None else self.for_quantiles,
+            scores_of(forecast, targets, random, _or_ones(weights, scores)),
+        )
+        has_ties = not np.array_equal(for_quantiles, np.append(self.scores, scores))
         if groups is not None:
             groups = np.append(
                 [] if self.groups is None else self.groups, _names(groups, len(scores))
@@ -168,6 +174,7 @@ class Calibrator:
         return dataclasses.replace(
             self,
             counts=counts,
+            for_quantiles=for_quantiles if has_ties else None,
             scores=np.append(self.scores, scores),
             weights=np.append(self.weights, _or_ones(weights, scores)),
             groups=groups,
@@ -255,10 +262,10 @@ class Calibrator:
     def _start(self, group: str | None) -> Ranking:
         """The held-out scores with which a stream begins."""
         if group in self.by_group:
-            own = self._ruler(self.by_group[group], None).ranking("upper")
+            own = self._ruler(self.by_group[group], None).signed()
             if own.num_rows >= _ROWS_OF_ITS_OWN:
                 return own
-        overall = self._overall.ranking("upper")
+        overall = self._overall.signed()
         if group is None:
             return overall
         share = min(_ROWS_OF_ITS_OWN / overall.cumulative[-1], 1)
@@ -272,7 +279,9 @@ class Calibrator:
         weights, counts = self.weights[rows], 1.0 if self.counts is None else self.counts[rows]
         if len(rows):  # A new row is drawn in proportion to its weight too.
             weights = counts * weights / np.average(weights, weights=counts * weights)
-        return Ruler(self.scores[rows], weights, self.unsigned_alpha is None, fallback)
+        for_quantiles = None if self.for_quantiles is None else self.for_quantiles[rows]
+        signed = self.unsigned_alpha is None
+        return Ruler(self.scores[rows], weights, signed, fallback, for_quantiles)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Arrays that need no pickle."""

@@ -72,6 +72,7 @@ class Ruler:
       weights: [n], in units of the weight that a new row has.
       signed: false if only the scores' sizes are known. Each is then as likely on either side.
       fallback: the ruler of all rows, for a group that has too few of its own for a level.
+      for_quantiles: [n], in place of the scores for all but central intervals.
     """
 
     def __init__(
@@ -80,18 +81,25 @@ class Ruler:
         weights: np.ndarray,
         signed: bool = True,
         fallback: "Ruler | None" = None,
+        for_quantiles: np.ndarray | None = None,
     ) -> None:
         if not signed:
             scores, weights = np.concatenate([scores, -scores]), np.tile(weights / 2, 2)
         self._scores, self._weights, self.fallback = scores, weights, fallback
+        self._for_quantiles = scores if for_quantiles is None or not signed else for_quantiles
         self._rankings: dict[str, Ranking] = {}
 
     def ranking(self, side: str) -> Ranking:
         """The scores by how far out they lie on the side "lower", "upper" or "both"."""
         if side not in self._rankings:
             outwards = {"lower": np.negative, "upper": np.positive, "both": np.abs}[side]
-            self._rankings[side] = Ranking.of(outwards(self._scores), self._weights)
+            scores = self._scores if side == "both" else self._for_quantiles
+            self._rankings[side] = Ranking.of(outwards(scores), self._weights)
         return self._rankings[side]
+
+    def signed(self) -> Ranking:
+        """The scores of central intervals, with their signs."""
+        return Ranking.of(self._scores, self._weights)
 
     @property
     def num_rows(self) -> int:

@@ -81,7 +81,8 @@ def fit_support(targets: np.ndarray) -> Support:
         return bool(counts[end] >= max(3, _PILE_SHARE * len(targets), counts[beside] / 2))
 
     low = values[0] if is_pile(0, 1) else 0.0 if values[0] >= 0 else -math.inf
-    high, grid = values[-1] if is_pile(-1, -2) else math.inf, _grid(values)
+    is_capped = is_pile(-1, -2) or list(values) == [0, 1]
+    high, grid = values[-1] if is_capped else math.inf, _grid(values)
     resumes = values[1] if is_pile(0, 1) and not len(grid) else -math.inf
     return Support(float(low), float(high), grid, float(resumes))
 

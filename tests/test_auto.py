@@ -76,6 +76,13 @@ def test_whole_numbers_get_whole_bounds_within_their_caps():
     assert metrics.picp(found, targets[TEST]) > 0.88
 
 
+def test_a_cap_gets_its_chance():
+    mean = FEATURES[:, 0]
+    forecast = fitted(np.minimum(mean + 0.2 * NOISE, 0.7)).predict_distribution(FEATURES[TEST])
+    errors = 1 - forecast.cdf(0.6999) - stats.norm.sf(0.7, mean[TEST], 0.2)
+    assert np.abs(errors).mean() < 0.04
+
+
 def test_a_constant_target_is_returned_exactly():
     found = intervals(np.full(len(NOISE), 0.7), random_state=2**31 - 1)
     np.testing.assert_array_equal(found, 0.7)

@@ -180,3 +180,12 @@ def test_the_range_is_learned_from_piles_and_given_up_when_disproved():
     wider = capped.including(np.array([30, 45.5]))
     assert (wider.low, wider.high, wider.step) == (0, 60, 0)
     assert capped.including(np.array([-1.0, 61]))[:2] == Support()[:2]
+
+
+def test_a_wrong_chance_of_a_tie_is_calibrated_and_the_mean_with_it():
+    rng = np.random.default_rng(0)
+    chances = rng.uniform(0.05, 0.5, 10_000)
+    halved = Forecast.from_quantiles(LEVELS, 1.0 * (chances[:, None] / 2 > 1 - LEVELS))
+    forecast = calibrator(halved, 1.0 * (rng.random(10_000) < chances)).apply(halved)
+    assert forecast.mean.mean() == pytest.approx(chances.mean(), rel=0.04)
+    assert forecast.interval(0.001).upper.max() == 1

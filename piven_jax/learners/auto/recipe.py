@@ -21,7 +21,7 @@ from piven_jax.learners.auto.kernels import fit_kernels
 from piven_jax.learners.auto.model import ADDITIVE, AutoModel, Frame, forecast_of, opinion_of
 from piven_jax.learners.auto.network_training import fit_networks
 from piven_jax.learners.auto.parts import Opinion, Part, Study, one_blas_thread
-from piven_jax.learners.auto.targets import TargetScale, fit_target_scale, tame
+from piven_jax.learners.auto.targets import TargetScale, fit_target_scale, past_the_piles, tame
 from piven_jax.learners.contract import Fitted
 from piven_jax.rows import Rows
 
@@ -54,7 +54,7 @@ def fit_parts(rows: Rows, budget: Budget, seed: int, advance: Advance) -> Opinio
     columns = fit_columns(inputs.features, inputs.categorical)
     common, tamed = columns.apply_to_many(inputs.features), tame(rows.targets)
     scale = fit_target_scale(tamed, common, rough_guesses(common, tamed, folds))
-    targets = scale.apply(tamed).astype(np.float32)
+    scale, targets = past_the_piles(scale, tamed)
     inner = (every if rows.independent else folds) % budget.inner_folds
     effects, trends, learned = fit_effects(inputs, common, targets, weights, folds, inner, seed)
     study = Study(common, learned, targets, weights, folds, budget, seed)

@@ -4,11 +4,14 @@ import dataclasses
 
 import numpy as np
 
+from piven_jax.support import fit_support
+
 # In units of the target's mean distance from its median. The widest bend is a straight line.
 _BENDS = (4.0, 2.0, 1.0, 0.5)
 _STRAIGHT = 1e4
 _LEAST_GAIN = 0.02  # In log-likelihood for each row, to be worth a bend.
 _MOST_LINEAR_ROWS, _MOST_LINEAR_COLUMNS = 3000, 300
+_PAST_A_PILE = 0.25  # In standard deviations.
 
 
 def tame(targets: np.ndarray) -> np.ndarray:
@@ -49,6 +52,20 @@ class TargetScale:
     def slope(self, values: np.ndarray) -> np.ndarray:
         """In proportion to the target's units that a step on this scale is worth."""
         return np.cosh(np.clip(values, self.least, self.most) * self.std + self.mean)
+
+
+def past_the_piles(scale: TargetScale, targets: np.ndarray) -> tuple[TargetScale, np.ndarray]:
+    """The float32 targets to learn, with piles at the ends moved out, and a scale that stops there.
+
+    A blend comes near a pile but never onto it. Aimed past the pile, it is cut off there exactly.
+    On a grid, rounding does that.
+    """
+    support, values = fit_support(targets), scale.apply(targets)
+    for end, sign, limit in (("least", -1, support.low), ("most", 1, support.high)):
+        if not support.step and (piled := targets == limit).sum() > 2:
+            scale = dataclasses.replace(scale, **{end: values[piled][0] + sign * 1e-9})
+            values = values + sign * _PAST_A_PILE * piled
+    return scale, values.astype(np.float32)
 
 
 def _linear_guesses(features: np.ndarray, targets: np.ndarray) -> np.ndarray:
