@@ -159,6 +159,15 @@ def test_bounds_allow_for_a_new_level_and_for_absent_text(shop_model, change):
     assert found.width.mean() < 1.3 * 2 * 1.96 * 2
 
 
+def test_a_text_of_unseen_words_is_flagged_and_allowed_for(shop_model):
+    frame, targets = shops(1000, 2)
+    frame.loc[500:, "note"] = "völlig zerstört"
+    with quietly():
+        found = shop_model.predict_frame(frame)
+    assert list(found["flags"].str.contains("unseen_text:note")) == [False] * 500 + [True] * 500
+    assert coverage(found[500:], targets[500:]) > 0.92
+
+
 def test_a_new_make_is_as_uncertain_as_makes_differ_though_its_model_would_tell_it():
     def cars(seed):
         random = np.random.default_rng(seed)

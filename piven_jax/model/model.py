@@ -115,8 +115,20 @@ class Model:
                 f"{table.where(int(finite.argmin()))}: the model gives no finite bounds. "
                 "Check the row for extreme values."
             )
-        forecast = self.widening.apply(forecast, encoded, self.calibrator.floor)
+        forecast = self.widening.apply(
+            forecast, self._with_new_words(encoded), self.calibrator.floor
+        )
         return around(forecast, self.roles.centres(table))
+
+    def _with_new_words(self, encoded: Encoded) -> Encoded:
+        """With a flag on texts that are new to the learner, since the encoder keeps no words."""
+        if not hasattr(self.predictor, "has_new_words"):
+            return encoded
+        found = {
+            f"unseen_text:{name}": self.predictor.has_new_words(encoded.texts, column)
+            for column, name in enumerate(getattr(self.encoder, "text_names", ()))
+        }
+        return encoded._replace(flags=encoded.flags | found)
 
     def groups(self, table: Table) -> np.ndarray | None:
         """Each row's group, as the calibrator spells it; None if it has no groups."""
@@ -167,7 +179,7 @@ class Model:
             by_ruler = [ruler.falls_back(alpha or self.alpha) for ruler in forecast.rulers]
             falls_back = np.array(by_ruler)[forecast.groups]
         followed = self.widening if self.calibrated_by == "online" else None
-        return remarks_on(table, encoded, self.encoder, followed, falls_back)
+        return remarks_on(table, self._with_new_words(encoded), self.encoder, followed, falls_back)
 
     def distribution_doubts(self) -> list[str]:
         """Why its quantiles and one-sided bounds may not hold their levels."""

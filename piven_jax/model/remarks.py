@@ -19,6 +19,7 @@ _BY_CHANCE = 0.02  # Of fresh rows, up to this share pass the training rows' ran
 _MEANINGS = {
     "out_of_range": "lie beyond the training range of {}, where coverage cannot be promised",
     "unseen_category": "have a level of {} that training never saw",
+    "unseen_text": "have a text in {} made of words that training never saw",
     "new_gap": "have a gap in {}, where training had none",
     "group_fallback": "are of groups with too few calibration rows, and take all rows' margin",
 }

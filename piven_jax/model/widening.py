@@ -59,7 +59,8 @@ class Widening(NamedTuple):
         added[:, 0] = self._beyond(encoded) ** 2
         absent = dict.fromkeys((f"absent:{name}" for name in encoded.absent), slice(None))
         for name, rows in (encoded.flags | absent).items():
-            added[rows] += self.variances[self.flags == name].sum(axis=0)
+            as_if = name.replace("unseen_text:", "absent:")
+            added[rows] += self.variances[self.flags == as_if].sum(axis=0)
         if not len(rows := np.flatnonzero(added.any(axis=1))):
             return forecast
         knots, values, _ = forecast.take(rows).rising(floor).curves
@@ -164,10 +165,9 @@ def fit_widening(
         needed = usual[own] + moved.mean() ** 2 + (doubt * (moved - moved.mean())) ** 2
         # Words often set a minority far apart, which the spread of all rows would not reach.
         far = (np.sqrt(usual[own]) + np.quantile(np.abs(moved), 1 - alpha) / normal) ** 2
-        for flag in flags:
-            wanted = np.maximum(needed, far) if flag.startswith("absent:") else needed
-            constant, share = _shortfall(wanted, squares[flags])
-            variances[flag] = constant * unit**2, share
+        needed = np.maximum(needed, far) if flags[-1].startswith("absent:") else needed
+        constant, share = _shortfall(needed, squares[flags])
+        variances |= dict.fromkeys(flags, (constant * unit**2, share))
     numbers = [place for it in probed for place in it.places if not sample.categorical[place]]
     effects = dict(
         zip(numbers, _linear_effects(sample.features[:, numbers], targets).T, strict=True)

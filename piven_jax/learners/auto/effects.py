@@ -12,6 +12,8 @@ import numpy as np
 from piven_jax.learners.auto.texts import NUM_BUCKETS, grams
 from piven_jax.rows import Inputs
 
+_NEW_WORDS = 0.25  # Of the share of a held-out text that was seen, on average.
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Kinks:
@@ -117,6 +119,13 @@ class Effects:
             learned.append(np.where(absent, usual, np.column_stack(sums)))
             trend += learned[-1][:, 0]
         return trend.astype(np.float32), standardised(np.hstack(learned), self.centres, self.scales)
+
+    def has_new_words(self, texts: np.ndarray, column: int) -> np.ndarray:
+        """bool [n]: the texts of which training saw far less than it usually has."""
+        rows, _, values = self.phrases.apply(texts, column)
+        usual = self.centres[2 * (column - len(self.phrases.kept)) + 1]
+        is_new = np.bincount(rows, values**2, len(texts)) < _NEW_WORDS * usual
+        return is_new & texts[:, column].astype(bool)
 
 
 def standardised(learned: np.ndarray, centres: np.ndarray, scales: np.ndarray) -> np.ndarray:

@@ -113,6 +113,10 @@ class AutoModel:
         assert errors.quantiles is not None
         return frame.blend.quantiles(summary, errors.quantiles.mean(axis=0, dtype=float))
 
+    def has_new_words(self, texts: np.ndarray, column: int) -> np.ndarray:
+        """bool [n]: the rows whose text in this column says next to nothing that was learned."""
+        return self.frame.effects.has_new_words(texts, column)
+
     def describe(self) -> str:
         """Each part's share of the centre."""
         shares = sorted(zip(self.frame.weights, self.frame.names, strict=True), reverse=True)
