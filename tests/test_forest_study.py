@@ -6,10 +6,11 @@ import pytest
 from sklearn.metrics import mean_pinball_loss
 from sklearn.model_selection import KFold
 
+from piven_jax.configs import uci
 from piven_jax.configs.forest import get_config
 from piven_jax.data import superconductivity
 from piven_jax.errors import UserError
-from piven_jax.experiments import forest
+from piven_jax.experiments import forest, tabular
 from piven_jax.experiments import interval_study as study
 from piven_jax.intervals import Interval
 from piven_jax.launch.overrides import apply_overrides
@@ -134,3 +135,10 @@ def test_large_leaves_on_real_materials(data_dir):
     assert coverage("quantile_forest", 100) == pytest.approx(0.94, abs=0.04)
     with pytest.warns(UserWarning, match="cover far less"):
         assert coverage("forest_trees", 100) < 0.55
+
+
+def test_results_on_the_sample_do_not_answer_for_the_whole_table(materials, tmp_path):
+    fields = {"dataset": "superconductivity", "method": "ridge:RIDGE", "num_splits": "1"}
+    tabular.run(apply_overrides(uci.get_config(), fields), tmp_path / "run")
+    with pytest.raises(UserError, match="its full is false"):
+        tabular.run(apply_overrides(uci.get_config(), fields | {"full": "true"}), tmp_path / "run")

@@ -11,6 +11,9 @@ from scipy.stats import norm
 from piven_jax.configs.uci import get_config
 from piven_jax.errors import UserError
 from piven_jax.experiments import report, tabular
+from piven_jax.experiments.own_code import with_code
+from piven_jax.experiments.workdir import check_fits
+from piven_jax.files import write_json
 from piven_jax.launch.overrides import apply_overrides
 
 SCORES = """
@@ -108,3 +111,27 @@ def test_a_crash_in_own_code_leaves_the_workdir_open_to_the_mended_code(code, tm
     [results] = tabular.run(own, workdir)
     upper = pd.read_csv(workdir / "predictions.csv").upper
     assert results["summary"]["mistyped"]["mean"] == pytest.approx(upper.mean())
+
+
+def test_a_module_that_is_not_imported_yet_is_recorded(code):
+    """As a backbone is, when `piven images` checks its workdir."""
+    settings = {"network": {"backbone": "helpers_of_mine.sides:above"}, "dataset": "tfds:mine"}
+    before = with_code(settings)["code"]
+    (code / "sign.py").write_text("SIGN = -1")
+    after = with_code(settings)["code"]
+    assert [name for name in after if after[name] != before[name]] == ["helpers_of_mine.sign"]
+    assert "helpers_of_mine" not in sys.modules
+
+
+def test_a_workdir_without_digests_opens_whatever_the_module_is_called(tmp_path):
+    write_json(tmp_path / "config.json", {"format_version": 1, "method": "parts:METHOD"})
+    (tmp_path / "results.json").touch()
+    assert check_fits(tmp_path, {"method": "parts:METHOD", "code": {"parts": "0123"}}, ())
+
+
+def test_splits_of_the_first_auto_are_not_mixed_with_new_ones(tmp_path):
+    old = {"format_version": 1, "experiment": "tabular", "method": "auto", "quality": "default"}
+    write_json(tmp_path / "config.json", old | {"dataset": "diabetes", "num_splits": 1})
+    write_json(tmp_path / "results.json", old | {"splits": [{"split": 0}]})
+    with pytest.raises(UserError, match="earlier release's auto"):
+        tabular.run(config(method="auto"), tmp_path)

@@ -90,7 +90,9 @@ def choose(
             chosen.append(_named_problem(name, fields))
         elif name in TABLES:
             load = functools.partial(_packaged, name, whole=fields["full"])
-            chosen.append(NamedData(name, {"dataset": name}, load))
+            # Without `full` this one may be a sample, whose results must not answer for the whole.
+            rows = {"full": fields["full"]} if name == "superconductivity" else {}
+            chosen.append(NamedData(name, {"dataset": name, **rows}, load))
         elif name.startswith(catalogue.PREFIX):
             chosen.append(_named_in_catalogue(name, fields["target"], fields["num_splits"]))
         elif (path := Path(name).expanduser()).suffix or path.is_file():

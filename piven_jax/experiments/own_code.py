@@ -9,6 +9,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ def with_code(settings: Mapping[str, Any]) -> dict[str, Any]:
 
     The user's own modules that those import count too, at any depth.
     """
-    named = [name for name in _named_modules(settings) if name in sys.modules]
+    named = list(_named_modules(settings))
     digests: dict[str, str] = {}
     waiting, seen = list(named), {"piven_jax"}
     while waiting:
@@ -46,13 +47,19 @@ def _named_modules(value: Any) -> Iterator[str]:
             yield from _named_modules(item)
 
 
-def _source_of(name: str) -> Path | None:
+def _spec_of(name: str) -> ModuleSpec | None:
+    """Imports no package on the way to it, which for a library could take seconds."""
     parent = name.rpartition(".")[0]
-    # Finding a module imports its package, which for a library could take seconds.
-    if parent and parent not in sys.modules:
-        return None
-    with contextlib.suppress(ImportError, ValueError):
-        spec = importlib.util.find_spec(name)
+    if not parent or parent in sys.modules:
+        return importlib.util.find_spec(name)
+    package = _spec_of(parent)
+    folders = package and package.submodule_search_locations
+    return PathFinder.find_spec(name, folders) if folders else None
+
+
+def _source_of(name: str) -> Path | None:
+    with contextlib.suppress(ImportError, KeyError, ValueError):
+        spec = _spec_of(name)
         if spec and spec.origin and spec.origin.endswith(".py"):
             return Path(spec.origin).absolute()
     return None
@@ -60,7 +67,11 @@ def _source_of(name: str) -> Path | None:
 
 def _imported_by(path: Path, name: str) -> Iterator[str]:
     package = name if path.stem == "__init__" else name.rpartition(".")[0]
-    for node in ast.walk(ast.parse(path.read_bytes())):
+    try:
+        tree = ast.parse(path.read_bytes())
+    except SyntaxError:  # Importing it says so, with the file's name.
+        return
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):

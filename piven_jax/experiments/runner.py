@@ -197,7 +197,13 @@ def _claimed(trial: Trial, experiment: str) -> dict[str, Any]:
     """A finished run of fewer splits stays as it is until those that extend it are ready."""
     settings = {"experiment": experiment, **trial.settings}
     if 0 < _splits_done(trial) < settings["num_splits"]:
-        settings["num_splits"] = workdir.read_config(trial.folder).get("num_splits")
+        stored = workdir.read_config(trial.folder)
+        if "quality" in settings and "quality" in stored and "calibration" not in stored:
+            raise UserError(
+                f"{trial.folder} holds splits of an earlier release's auto, which fitted other "
+                "models, so it cannot be extended. Name another --workdir."
+            )
+        settings["num_splits"] = stored.get("num_splits")
     return settings
 
 

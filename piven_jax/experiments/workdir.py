@@ -54,7 +54,7 @@ def read_results(workdir: Path) -> dict[str, Any]:
 
 def _is_optional(name: str) -> bool:
     """Whether the setting is off unless it is recorded, under a method's name or at the top."""
-    return name.rpartition(".")[2] in _OFF_IF_ABSENT
+    return name.rpartition(".")[2] in _OFF_IF_ABSENT and not name.startswith("code.")
 
 
 def check_fits(workdir: Path, settings: Mapping[str, Any], may_change: Collection[str]) -> bool:
