@@ -10,10 +10,11 @@ from piven_jax.configs.sweep import with_search_fields
 from piven_jax.experiments import report, sweep
 
 
-def test_each_split_takes_the_candidate_that_is_best_on_its_validation_images(tmp_path):
+def test_each_split_takes_the_candidate_that_is_best_on_its_validation_images(tmp_path, capsys):
     config = with_search_fields(tiny(write_folder(tmp_path / "images"), num_splits=1))
     fields = {"grid.learning_rate": "1e-6,0.02", "select_by": "mae"}
     results = sweep.run(changed(config, fields), workdir := tmp_path / "run")
+    assert capsys.readouterr().out.count("PICP") == 1  # of the choice alone
     folders = [workdir / ".candidates/piven-searched" / name for name in "01"]
     each = [json.loads((folder / "results.json").read_text()) for folder in folders]
     errors = [own["validation"]["mae"]["mean"] for own in each]

@@ -30,7 +30,7 @@ def run(
         spec = resolve_config(own, [method, *tried, *config.baselines])[0]
         own = {name: value for name, value in own.items() if name not in _OF_THE_SEARCH}
         own |= {"method": method, "loss": spec.options.get("loss", {})}
-        return images.run(ConfigDict(own), folder, options=options, **how)[0]
+        return images.run(ConfigDict(own), folder, options=options, show_scores=False, **how)[0]
 
     with claim(workdir, "search", settings, ("baselines", "rivals", "num_splits")) as finished:
         runs = []

@@ -133,6 +133,7 @@ def run(
     checkpoint_steps: int = 0,
     checkpoint_minutes: float = 5.0,
     options: ReadOptions | None = None,
+    show_scores: bool = True,
 ) -> list[dict[str, Any]]:
     """Trains what `workdir` does not hold yet, prints the scores, and returns each run's results.
 
@@ -143,6 +144,7 @@ def run(
       checkpoint_steps: save every so many steps; 0 for never.
       checkpoint_minutes: and every so many minutes. A signal and a split's end always save.
       options: how to read the label table of a user's own images.
+      show_scores: false for a search's candidates, whose test scores must not sway the user.
     """
     check_at_least("checkpoint_steps", checkpoint_steps, 0)
     check_at_least("checkpoint_minutes", checkpoint_minutes, 0)
@@ -173,7 +175,11 @@ def run(
                 read_results(folder) if done else _run_one(benchmark, prepared, settings, resume)
             )
         if distributed.is_writer():
-            say(describe(results, folder, done))
+            say(
+                describe(
+                    results, folder, done, () if show_scores else [f"Trained {plan.spec.method}."]
+                )
+            )
         every_result.append(results)
     return every_result
 
