@@ -19,7 +19,7 @@ from piven_jax.configs import uci
 from piven_jax.configs.fit import get_config
 from piven_jax.experiments import sweep, tabular
 from piven_jax.launch.overrides import apply_overrides
-from piven_jax.learners.registry import resolve_config
+from piven_jax.learners.registry import get_learner, resolve_config
 from piven_jax.model.fitting import Plan
 from piven_jax.model.roles import Roles
 
@@ -106,3 +106,8 @@ def test_a_fitted_object_is_not_saved_as_a_pickle_that_could_not_be_loaded(monke
     with pytest.raises(UserError, match="cannot be saved"):
         estimator.save(tmp_path / "model")
     assert not (tmp_path / "model").exists()
+
+
+def test_a_learner_of_tables_says_that_it_takes_no_images():
+    with pytest.raises(UserError, match="for tables only"):
+        get_learner("quantile_forest", "images")

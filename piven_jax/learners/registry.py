@@ -24,6 +24,8 @@ def get_learner(name: str, inputs: str = "table") -> Learner:
     if inputs == "images":
         from piven_jax.neural.methods import get_method
 
+        if name in _HOMES:
+            raise UserError(f"{name} is for tables only. Name a neural method, such as piven.")
         with needs_extra("images"):
             from piven_jax.learners.images import ImageNetworks
         return ImageNetworks(get_method(name))
