@@ -49,16 +49,6 @@ class TrainedTeam(NamedTuple):
         return {name: array[places] for name, array in self.params.items()}
 
 
-def fold_stretches(folds: np.ndarray, seed: int) -> tuple[np.ndarray, list[tuple[int, int]]]:
-    """An order for a table's rows, and the `first_row` and `num_rows` that leave out each fold.
-
-    Sorted by fold, the other folds are one stretch of the table, which wraps round its end.
-    """
-    shuffled, sizes = np.random.default_rng(seed).permutation(len(folds)), np.bincount(folds)
-    stretches = zip(np.cumsum(sizes) % len(folds), len(folds) - sizes, strict=True)
-    return shuffled[np.argsort(folds[shuffled], kind="stable")], list(stretches)
-
-
 def train_teams(
     trainer: resident.Trainer,
     table: np.ndarray,
