@@ -1,5 +1,5 @@
-"""`fit_forest`, where the first release's guide imported it from."""
+"""The forests' functions, where the first release's guide imported them from."""
 
-from piven_jax.learners.trees.forests import fit_forest
+from piven_jax.learners.trees.forests import fit_forest, forest_from_sklearn
 
-__all__ = ["fit_forest"]
+__all__ = ["fit_forest", "forest_from_sklearn"]

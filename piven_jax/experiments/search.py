@@ -154,11 +154,14 @@ def _search(
     splits = [_with_validation(it, n, about["validation_share"]) for n, it in enumerate(splits)]
     units = {"alpha": settings["alpha"], "target_std": 1.0, "more": settings["metrics"]}
 
+    causes: dict[int, str] = {}
+
     def judge(built: Built, number: int) -> float:
         rows = np.asarray(splits[number].validation)
         try:
             outcome = runner.outcome_of(built, data, rows, crps=about["select_by"] == "crps")
-        except UserError:  # Its members diverged.
+        except UserError as error:  # Most often its members diverged.
+            causes[number] = f" The last failed with: {error}"
             return math.inf
         scores = score(outcome, **units)
         value = selection_score(scores, about["select_by"], settings["method"])
@@ -174,7 +177,10 @@ def _search(
     outcomes = []
     for number, own_scores in enumerate(scores.T, first):
         if number not in best:
-            raise UserError(f"Every setting diverged on split {number}. Search lower rates.")
+            raise UserError(
+                f"Every setting diverged on split {number}, or had no finite {about['select_by']}. "
+                f"Search lower rates.{causes.get(number, '')}"
+            )
         tested = runner.outcome_of(best[number][1], data, splits[number].test)
         outcomes.append(with_choice(tested, own, own_scores.tolist()))
     return outcomes

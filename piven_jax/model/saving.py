@@ -170,6 +170,7 @@ def _from_manifest(folder: Path, manifest: dict[str, Any], trust_method: str | N
     elif _digest(manifest["schema"]) != manifest["schema_sha256"]:
         raise _damaged(folder, f"{MANIFEST} does not list the columns that were learned")
     seen: dict[str, Any] = {name: array[()] for name, array in under("seen", stored).items()}
+    ledger: dict[str, Any] = dict(under("ledger", stored))
     return Model(
         encoder,
         Roles(**{**manifest["roles"], "ids": tuple(manifest["roles"]["ids"])}),
@@ -179,7 +180,7 @@ def _from_manifest(folder: Path, manifest: dict[str, Any], trust_method: str | N
         Seen(**seen),
         Calibrator.from_arrays(under("calibrator", stored)),
         manifest["calibrated_by"],
-        Ledger(**under("ledger", stored)),
+        Ledger(**ledger),
         Widening(**under("widening", stored)),
     )
 

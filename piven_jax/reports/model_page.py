@@ -93,6 +93,8 @@ def _usefulness(assessment: Assessment) -> str:
         f"A typical interval is {amount(own.median_width)} wide, and the point is off by "
         f"{amount(own.mae)} on average."
     )
+    if own.interval_score > 1.1 * blind.interval_score:
+        return f"{sizes} That is worse than giving every row the same range."
     if not own.interval_score < 0.95 * blind.interval_score:
         return f"{sizes} That is hardly better than giving every row the same range."
     return (

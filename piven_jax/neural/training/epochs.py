@@ -84,7 +84,7 @@ class Shared(NamedTuple):
     aliases: Any
 
 
-class Best(NamedTuple):
+class BestEpoch(NamedTuple):
     """A member at the end of the epoch with its lowest validation loss so far."""
 
     variables: Any
@@ -99,7 +99,7 @@ def initial_state(program: Program, num_features: int, member: Member) -> Member
     others = {name: array for name, array in variables.items() if name not in params}
     state = init_member(params, program.optimizer(member.tuning), others, program.method.state)
     return state._replace(
-        best=Best(variables, jnp.float32(jnp.inf)) if program.validation_size else None
+        best=BestEpoch(variables, jnp.float32(jnp.inf)) if program.validation_size else None
     )
 
 
@@ -124,7 +124,7 @@ def _validate(
     loss = program.method.loss_value(outputs, batch.targets, member.settings, batch.mask)
     loss = loss.astype(jnp.float32)
     keep = functools.partial(jnp.where, loss < state.best.loss)
-    return state._replace(best=jax.tree.map(keep, Best(variables, loss), state.best)), loss
+    return state._replace(best=jax.tree.map(keep, BestEpoch(variables, loss), state.best)), loss
 
 
 class _Place(NamedTuple):
