@@ -88,8 +88,7 @@ def table_program(fit, mesh):
 
 @pytest.mark.parametrize("options", [None, DETERMINISTIC], ids=["default", "deterministic"])
 def test_the_papers_table_compiles(h100, tmp_path, options):
-    config = changed(uci.get_config(), {"num_splits": 20})
-    traced = table_program(lambda: tabular.run(config, tmp_path), h100)
+    traced = table_program(lambda: tabular.run(uci.get_config(), tmp_path), h100)
     text = compiled_text(traced, options)
     # 20 splits of 5 members, rounded up to a bucket, are one block.
     assert {leaf.shape[0] for leaf in jax.tree.leaves(traced.args_info[0][0].params)} == {112}

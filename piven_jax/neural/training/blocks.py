@@ -15,8 +15,9 @@ from piven_jax.neural.training.programs import bucket
 # an accelerator has to be filled.
 _CPU_WORKING_BYTES = 2**19
 _ACCELERATOR_WORKING_BYTES = 2**31
-# What a step costs whatever the block holds, as the working bytes that take as long.
-_STEP_OVERHEAD_BYTES = 2**16
+# What a step costs whatever the block holds, as the working bytes that take as long. On an
+# accelerator that is the launch of some dozens of kernels.
+_CPU_STEP_BYTES, _ACCELERATOR_STEP_BYTES = 2**16, 2**26
 # More state than this on one device waits in the host's memory between calls.
 _RESIDENT_STATE_BYTES = 2**31
 # About a fifth of a second on one core. Each row also costs the loss, the gather and the like.
@@ -58,13 +59,12 @@ def choose_blocks(
     units = sum(math.prod(a.shape[:-2]) * sum(a.shape[-2:]) for a in params if a.ndim > 1)
     working_bytes = 2 * state_bytes + 6 * batch_size * units
     budget = _CPU_WORKING_BYTES if on_cpu else _ACCELERATOR_WORKING_BYTES
+    overhead = _CPU_STEP_BYTES if on_cpu else _ACCELERATOR_STEP_BYTES
     share = math.ceil(num_members / num_devices)
     most = max(1, min(bucket(share, 3), budget // working_bytes))
     size = min(
         (size for size in range(1, most + 1) if size == bucket(size, 3)),
-        key=lambda size: (
-            math.ceil(share / size / num_threads) * (size * working_bytes + _STEP_OVERHEAD_BYTES)
-        ),
+        key=lambda size: math.ceil(share / size / num_threads) * (size * working_bytes + overhead),
     )
     # An accelerator takes a block's members side by side, not one after another.
     rows = (size if on_cpu else 1) * steps_per_epoch * batch_size
