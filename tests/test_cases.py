@@ -232,7 +232,7 @@ def test_folds_by_subject_cover_new_subjects(method):
 
 def test_folds_that_ignore_subjects_flatter_the_model(monkeypatch):
     assert on_patients("forest_trees", drop=["who"])[1] > 0.65  # They are found as near repeats.
-    monkeypatch.setattr(repeats, "_GAPS", ())
+    monkeypatch.setattr(repeats, "_GAPS", {})
     assert on_patients("forest_trees", drop=["who"])[1] < 0.2
 
 

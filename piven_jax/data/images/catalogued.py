@@ -37,7 +37,7 @@ def _column(builder: Any, data: DataSettings, field: str, fits: Callable[[Any], 
     if name not in choices:
         raise UserError(
             f"{builder.name} has no feature {name!r} that suits --config.data.{field}. "
-            f"Name one of: {', '.join(choices) or 'none fits, so name another dataset'}."
+            f"Name one of: {', '.join(sorted(choices)) or 'none fits; name another dataset'}."
         )
     return name
 
