@@ -18,6 +18,7 @@ The flags from --separator to --header_line say how to read the labels of images
 
 from absl import flags
 
+from piven_jax.core.threads import reuse_memory
 from piven_jax.launch.command import define_seeds, given, run_experiment
 from piven_jax.launch.table_flags import define_table_flags, read_options
 
@@ -29,6 +30,7 @@ def main() -> None:
     flags.DEFINE_integer("checkpoint_steps", 0, "Also save every so many steps.")
     define_seeds()
     define_table_flags()
+    reuse_memory()
     passed_on = ("methods", "seeds", "checkpoint_steps", "checkpoint_minutes")
     run_experiment(
         __doc__,

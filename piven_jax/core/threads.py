@@ -33,3 +33,15 @@ def release_memory() -> None:
     """glibc keeps what each thread has freed, so a process that fits again would only grow."""
     if _HAS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def reuse_memory() -> None:
+    """For a command that trains on images, before it starts any thread.
+
+    glibc would map each step's large buffers afresh, and the page faults can take longer than the
+    step. Only its first arena keeps buffers so large.
+    """
+    if _HAS_GLIBC:
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
+            ctypes.CDLL(None).mallopt(option, value)
