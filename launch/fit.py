@@ -18,6 +18,7 @@ from pathlib import Path
 from absl import flags
 from ml_collections import ConfigDict
 
+from piven_jax.core.threads import reuse_memory
 from piven_jax.launch.command import announce_devices, run_command
 from piven_jax.launch.table_flags import define_table_flags, read_options
 
@@ -29,6 +30,8 @@ def _run(config: ConfigDict) -> None:
     from piven_jax.model.roles import Limits, Roles
 
     given = flags.FLAGS
+    if given.image:
+        reuse_memory()
     announce_devices()
     for name in ("alpha", "quality", "time_limit"):
         if given[name].present:
@@ -81,7 +84,10 @@ def main() -> None:
     flags.DEFINE_string("weight", None, "A column of how much each row counts. Not learned.")
     flags.DEFINE_string("around", None, "A column of your own model's held-out predictions.")
     flags.DEFINE_string(
-        "calibration", "cross", "cross uses every row; split holds some out, for a guarantee; none."
+        "calibration",
+        "auto",
+        "cross uses every row; split holds some out, for a guarantee; none. auto is cross, but "
+        "split for the images of 2,000 subjects or more.",
     )
     flags.DEFINE_float("calibration_share", 0.2, "The share of the rows that split holds out.")
     flags.DEFINE_float("min_target", None, "The least that the target can be, such as 0.")

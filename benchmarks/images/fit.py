@@ -6,7 +6,7 @@
     python -m benchmarks.images.fit hc18 --validation --config.network.backbone=dinov2
 
 With --validation the fifth is not touched. The scores are then those of the fit's own held-out
-folds, or on a large dataset those of one network on one fold, and settings may be chosen on them.
+images, and settings may be chosen on them. --images=N thins the training images.
 
 The images are first written to the cache as a user has them: files, with train.csv and test.csv.
 """
@@ -18,7 +18,7 @@ import resource
 import sys
 import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ from piven_jax import metrics, use_all_cores
 from piven_jax.configs import images
 from piven_jax.core.files import atomic_folder, cache_dir
 from piven_jax.core.intervals import Interval
+from piven_jax.core.threads import reuse_memory
 from piven_jax.data import download
 from piven_jax.data.images.archives import index_files
 from piven_jax.data.images.listings import DataSettings, find_listing
@@ -43,7 +44,6 @@ from piven_jax.neural.sharding import use_compilation_cache
 
 ALPHA = 0.05
 LABELS = {"hc18": "training_set_pixel_size_and_HC.csv", "bone_age": "boneage-training-dataset.csv"}
-LARGE = 5000
 
 
 def as_files(dataset: str) -> Path:
@@ -84,24 +84,25 @@ def scores(interval: Interval, targets: np.ndarray) -> dict[str, float]:
     }
 
 
-def fit(
-    dataset: str, learn: Sequence[str], overrides: Mapping[str, str], validation: bool
-) -> tuple[Any, Any]:
+def fit(given: argparse.Namespace, overrides: Mapping[str, str]) -> tuple[Any, Any]:
     """The model and its held-out rows."""
-    folder, config = as_files(dataset), apply_overrides(images.fit_config(), overrides)
+    folder, config = as_files(given.dataset), apply_overrides(images.fit_config(), overrides)
     train = pd.read_csv(folder / "train.csv")
+    if given.images:
+        train = train.sample(given.images, random_state=0)
     plan = fitting.Plan(
         resolve_config(config.to_dict())[0],
         Roles(subject="subject"),
-        calibration="split" if validation and len(train) > LARGE else "cross",
+        calibration=given.calibration,
         num_folds=config.num_folds,
     )
-    table = as_table(train[["file", "subject", *learn]])
+    table = as_table(train[["file", "subject", *given.learn]])
     prepared = prepare_images(table, train.target.to_numpy(float), plan, "file", folder)
     return fitting.fit(prepared, progress=True)
 
 
 def main() -> None:
+    reuse_memory()
     use_all_cores()
     use_compilation_cache()
     arguments, overrides = split_overrides(sys.argv[1:])
@@ -109,10 +110,12 @@ def main() -> None:
     parser.add_argument("dataset", choices=["bone_age", "utkface", "hc18"])
     parser.add_argument("--learn", action="append", default=[], help="a column of the label file")
     parser.add_argument("--validation", action="store_true")
+    parser.add_argument("--images", type=int)
+    parser.add_argument("--calibration", default="auto")
     given = parser.parse_args(arguments)
-    folder, started = as_files(given.dataset), time.process_time()
-    model, held_out = fit(given.dataset, given.learn, overrides, given.validation)
-    cost = {"cpu_minutes": (time.process_time() - started) / 60}
+    folder, started = as_files(given.dataset), time.perf_counter()
+    model, held_out = fit(given, overrides)
+    cost = {"minutes": (time.perf_counter() - started) / 60}
     cost["peak_gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     if given.validation:
         forecast, targets = model.calibrated(held_out.table, held_out.forecast), held_out.targets

@@ -134,6 +134,10 @@ class Learner(abc.ABC):
         """How many folds suit it."""
         return 5
 
+    def prefers_split(self, num_units: int) -> bool:
+        """Whether one model beats one for each fold, given so many independent rows or subjects."""
+        return False
+
     @abc.abstractmethod
     def fit(
         self, jobs: Sequence[Job], *, progress: bool = False, resume: "Resume | None" = None

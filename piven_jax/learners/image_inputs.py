@@ -1,5 +1,6 @@
 """What the networks take: images or a frozen backbone's stored features."""
 
+import math
 from collections.abc import Iterator
 
 import jax
@@ -14,7 +15,7 @@ from piven_jax.neural import distributed
 from piven_jax.neural.training.image_programs import Programs
 from piven_jax.neural.training.quantisation import quantised_shape
 
-_FEATURE_BATCH = 16
+_MOST_IMAGES, _MOST_PIXELS = 16, 2**18  # in a batch, whose maps take memory
 
 
 def _features(
@@ -51,19 +52,22 @@ def make_sources(programs: Programs, job: Job, views: int | None) -> tuple[Sourc
     if not augmentation.changes_images:
         views = 1
     elif views is None:
-        views = usual_views(len(positions), shape[0] * shape[1])
-    elif not views and job.validation is None:
-        return pixels, pixels
-    elif not views and job.validation is not None:
+        # Blocks that are fine-tuned need fresh views, and cost far more than those before them.
+        views = 0 if design.fine_tune else usual_views(len(positions), shape[0] * shape[1])
+    if not views:
+        if job.validation is None:
+            return pixels, pixels
         positions = np.sort(job.validation.inputs.images.positions)
 
     def compute(positions: np.ndarray, views: list[int]) -> Iterator[np.ndarray]:
-        pieces = np.split(positions, range(_FEATURE_BATCH, len(positions), _FEATURE_BATCH))
-        padded = [np.resize(some, _FEATURE_BATCH) for some in pieces]
+        count = min(max(_MOST_PIXELS // math.prod(blueprint.size), 1), _MOST_IMAGES)
+        pieces = np.split(positions, range(count, len(positions), count))
+        padded = [np.resize(some, count) for some in pieces]
         batches = [(images.read(some), images.checksums[some]) for some in padded]
         for view in views:
-            parts = [_features(programs, *batch, view) for batch in batches]
-            yield np.concatenate(jax.device_get(parts))[: len(positions)]
+            # One at a time, since a CPU would start them all and hold all their maps.
+            parts = [np.asarray(_features(programs, *batch, view)) for batch in batches]
+            yield np.concatenate(parts)[: len(positions)]
 
     def identity(view: int) -> object:
         collection = blueprint.size, images.checksums.tobytes()

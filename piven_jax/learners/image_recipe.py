@@ -10,7 +10,7 @@ METHOD = "beta_nll"
 OPTIONS: dict[str, Any] = {
     "num_members": 1,
     "batch_size": 32,
-    "learning_rate": 0.01,
+    "learning_rate": 0.003,
     "weight_decay": 0.0,
     "clip_norm": 1.0,
     "bound_bias": 2.0,
@@ -19,7 +19,8 @@ OPTIONS: dict[str, Any] = {
     "schedule": {"kind": "annealed", "factor": 0.01},
     "data": {"size": (128, 128)},
     "network": {
-        **{"backbone": "resnet18", "stages": 3, "taps": 3, "weights": "pretrained", "frozen": True},
+        **{"backbone": "resnet18_tv", "stages": 3, "weights": "pretrained", "frozen": True},
+        **{"fine_tune": None, "fine_tune_rate": 0.3},
         **{"convolutions": (48, 48), "hidden": (64,), "dropout": (0.0, 0.0)},
     },
     "augmentation": {"rotation": 10.0, "shift": 0.08},
@@ -32,12 +33,15 @@ TUNED: dict[str, Any] = {
 
 STORE_BYTES = 1.4e9
 _MOST_VIEWS = 8
-_IMAGES_SEEN, _EPOCHS = 200_000, (5, 40)
+_IMAGES_SEEN, _FEATURES_SEEN, _EPOCHS = 80_000, 800_000, (2, 30)
+# From here on a fifth calibrates well, and one long training beats five short ones.
+UNITS_FOR_SPLIT = 2000
 
 
-def usual_epochs(num_images: int) -> int:
-    """Fewer for more images, so that the time of a fit levels off."""
-    return min(max(round(_IMAGES_SEEN / num_images), _EPOCHS[0]), _EPOCHS[1])
+def usual_epochs(images_an_epoch: int, trains_backbone: bool) -> int:
+    """Fewer for more images, counted over all folds, so that the time of a fit levels off."""
+    seen = _IMAGES_SEEN if trains_backbone else _FEATURES_SEEN
+    return min(max(round(seen / images_an_epoch), _EPOCHS[0]), _EPOCHS[1])
 
 
 def usual_views(num_images: int, bytes_a_view: int) -> int:

@@ -26,7 +26,7 @@ from piven_jax.evaluation.divergence import climbing_loss, worse_than_no_model
 from piven_jax.learners.contract import Fitted, Job, Learner, Options, Spec, fold_rows
 from piven_jax.learners.image_columns import Columns, Novelty, fit_columns, fit_novelty
 from piven_jax.learners.image_inputs import make_sources, view_source
-from piven_jax.learners.image_recipe import usual_epochs
+from piven_jax.learners.image_recipe import UNITS_FOR_SPLIT, usual_epochs
 from piven_jax.learners.image_widths import Widths, cross_fit_widths
 from piven_jax.neural import distributed, sharding
 from piven_jax.neural.contract import Method
@@ -43,6 +43,7 @@ from piven_jax.neural.training.streaming import HISTORY, Course, Examples
 MOST_SIDE = 2048
 MOST_VIEWS = 1000
 _MOST_FOLDS = 100
+_JUDGED_ROWS = 256
 
 # A name such as "split_0" -> a context that gives a function of an epoch and its figures.
 Logs = Callable[[str], contextlib.AbstractContextManager[Callable[[int, Options], object]]]
@@ -54,7 +55,7 @@ class Setup(NamedTuple):
     Attributes:
       views: with a frozen backbone, its features are stored for this many augmented copies of
         each image, the first unchanged. 0 augments afresh, and runs the backbone, at every step.
-        None takes as many as there is room for.
+        None is 0 with fine-tuning, and otherwise as many as there is room for.
       predicted_views: a forecast is the mean over so many views.
     """
 
@@ -172,7 +173,7 @@ class ImageNetworks(Learner):
             **{"refit_widths": False, "predicted_views": 1},
             "schedule": dataclasses.asdict(Schedule()) | {"epochs": None},
             "data": {"size": (128, 128), "views": None},
-            "network": dataclasses.asdict(Architecture("densenet")),
+            "network": dataclasses.asdict(Architecture("densenet")) | {"fine_tune": None},
             "augmentation": dataclasses.asdict(Augmentation()),
         }
 
@@ -188,7 +189,10 @@ class ImageNetworks(Learner):
         network = dataclasses.asdict(setup.blueprint.network.architecture)
         return super().settings(spec) | {"loss": loss, "network": network}
 
-    def set_up(self, spec: Spec, num_images: int = 1, columns: Columns | None = None) -> Setup:
+    def prefers_split(self, num_units: int) -> bool:
+        return num_units >= UNITS_FOR_SPLIT
+
+    def set_up(self, spec: Spec, job: Job | None = None, columns: Columns | None = None) -> Setup:
         """Refuses any setting that is out of range."""
         given = super().settings(spec)
         for name in ("weight_decay", "bound_bias", "clip_norm"):
@@ -200,10 +204,9 @@ class ImageNetworks(Learner):
         if not 0 <= (views or 0) <= MOST_VIEWS:
             raise UserError(f"data.views must be from 0 to {MOST_VIEWS}, not {views}.")
         biases = tuple(self.method.biases(given["bound_bias"]).items())
+        design = Architecture(**given["network"])
         blueprint = Blueprint(
-            ImageNetwork(
-                Architecture(**given["network"]), biases, columns.dense.width if columns else 0
-            ),
+            ImageNetwork(design, biases, columns.dense.width if columns else 0),
             size,
             self.method,
             self.method.resolve(spec.alpha, given["loss"]),
@@ -212,7 +215,9 @@ class ImageNetworks(Learner):
             given["clip_norm"],
             given["optimizer"] and import_object(given["optimizer"], "optimizer"),
         )
-        epochs = usual_epochs(num_images) if given["epochs"] is None else given["epochs"]
+        if (epochs := given["epochs"]) is None:
+            count = sum(map(len, fold_rows(job))) if job else 1
+            epochs = usual_epochs(count, bool(design.fine_tune) or not design.frozen)
         check_at_least("epochs", epochs)
         schedule = dict(given["schedule"])
         if schedule["epochs"] is None:
@@ -220,7 +225,7 @@ class ImageNetworks(Learner):
         sizes = given["num_members"], epochs, given["batch_size"]
         course = Course(*sizes, given["learning_rate"], Schedule(**schedule))
         check_at_least("predicted_views", predicted := given["predicted_views"])
-        has_views = blueprint.network.architecture.frozen and blueprint.augmentation.changes_images
+        has_views = design.frozen and blueprint.augmentation.changes_images
         predicted = min(predicted, views or MOST_VIEWS) if has_views else 1
         aggregation = self.method.aggregation_name(given["aggregation"])
         return Setup(blueprint, course, views, aggregation, predicted)
@@ -239,14 +244,14 @@ class ImageNetworks(Learner):
             how = progress and distributed.is_writer(), resume or Resume(Path(scratch), 0), logs
             for job in jobs:
                 columns = fit_columns(job.rows.inputs)
-                setup = self.set_up(job.spec, len(job.rows), columns)
+                setup = self.set_up(job.spec, job, columns)
                 own = _fit_job(job, setup, Programs(setup.blueprint, pretrained), columns, *how)
                 fitted.append(_finished(own, job))
         return fitted
 
     def is_beyond(self, job: Job, folder: Path) -> bool:
         """Whether the checkpoints in `folder` have had more epochs than the job asks for."""
-        course = self.set_up(job.spec, len(job.rows)).course
+        course = self.set_up(job.spec, job).course
         return any(
             max(Checkpoints(folder / name).steps(), default=0)
             > course.epochs * course.epoch_steps(len(rows))
@@ -280,10 +285,13 @@ def _trainings(job: Job) -> Iterator[tuple[str, int, np.ndarray]]:
 
 def _divergence(fitted: Fitted, rows: Rows) -> str | None:
     """For a user's fit. A benchmark, which has validation images, is judged on its test images."""
-    if (reason := climbing_loss(fitted.history["loss"])) or fitted.held_out is None:
+    if reason := climbing_loss(fitted.history["loss"]):
         return reason
-    points = Interval(*[fitted.held_out.point] * 3)
-    return worse_than_no_model(points, rows.targets, rows.targets, None)
+    # Without folds, some training rows: a network that diverged is wrong on those too.
+    some = slice(None, None, 1 if fitted.held_out else -(-len(rows) // _JUDGED_ROWS))
+    forecast = fitted.held_out or fitted.predictor.predict(rows.inputs.take(some))
+    points = Interval(*[forecast.point] * 3)
+    return worse_than_no_model(points, rows.targets[some], rows.targets, None)
 
 
 def _finished(fitted: Fitted, job: Job) -> Fitted:

@@ -63,6 +63,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
       quality: "fast", "default" or "best"; how long "auto" works.
       time_limit: seconds in which "auto" trains the best model that it can.
       calibration: "cross" uses every row; "split" holds some out, for a guarantee; or "none".
+        "auto" is "cross", but "split" for the images of 2,000 subjects or more.
       calibration_share: of the rows, that "split" holds out.
       num_folds: by default the method's own.
       group: a column of segments, each calibrated on its own.
@@ -98,7 +99,7 @@ class PivenRegressor(RegressorMixin, BaseEstimator):
         alpha: float = 0.05,
         quality: str = "default",
         time_limit: float | None = None,
-        calibration: str = "cross",
+        calibration: str = "auto",
         calibration_share: float = 0.2,
         num_folds: int | None = None,
         group: ColumnKey | None = None,

@@ -76,7 +76,7 @@ class Prepared(NamedTuple):
 
     def job(self, judged: bool = True) -> Job:
         """What the learner is given."""
-        cross = self.plan.calibration == "cross"
+        cross = self.plan.calibration != "none" and self.reserved is None
         return Job(self.rows, self.plan.spec, self.split, cross, judged, self.validation)
 
     def with_spec(self, spec: Spec) -> "Prepared":
@@ -142,7 +142,9 @@ def prepare(
     derived, near = derived_features(encoder, roles.around), plan.calibration != "none"
     repeats = find_repeats(inputs.features, inputs.categorical, targets, derived, near=near)
     splitter, counts, reserved = roles.splitter(table, repeats.units), repeats.counts, None
-    if plan.calibration == "split":
+    learner, is_free = get_learner(spec.method, spec.inputs), not plan.num_folds
+    prefers_split = is_free and learner.prefers_split(len(np.unique(splitter.units)))
+    if plan.calibration == "split" or (plan.calibration == "auto" and prefers_split):
         held = _reserve(plan, splitter, repeats)
         parts, splitter = parts_of(splitter.take(held), spec.seed), splitter.take(~held)
         counts, reserved = None if counts is None else counts[held], labelled.take(held)
@@ -150,7 +152,7 @@ def prepare(
         # The guarantee needs the calibration rows to be as new to the model as later rows.
         encoder = fit_encoder(table, plan)
         inputs = encoder.encode(table).inputs
-    num_folds = plan.num_folds or get_learner(spec.method, spec.inputs).num_folds(spec, len(table))
+    num_folds = plan.num_folds or learner.num_folds(spec, len(table))
     folds = splitter.folds(num_folds, spec.seed)
     if reserved is None:
         parts = folds * min(NUM_PARTS, folds.max() + 1) // (folds.max() + 1)
@@ -197,7 +199,7 @@ def build(prepared: Prepared, fitted: Fitted, kept: bool = True) -> Built:
         batch = rehearsed.batch if rehearsed else _training_batch(model, prepared, fitted.held_out)
         held_out = HeldOut(table, batch, prepared.parts, rehearsed)
     if held_out is not None and is_calibrated:
-        model = calibrated_on(model, held_out.batch, plan.calibration)
+        model = calibrated_on(model, held_out.batch, "split" if prepared.reserved else "cross")
     if kept:
         model = with_background(model, table, prepared.rows.inputs.features, prepared.targets)
         model = with_summary(model, held_out)

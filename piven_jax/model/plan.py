@@ -7,7 +7,7 @@ from piven_jax.core.errors import UserError, check_at_least, unknown
 from piven_jax.learners.contract import Spec
 from piven_jax.model.roles import Limits, Roles
 
-CALIBRATIONS = ("cross", "split", "none")
+CALIBRATIONS = ("auto", "cross", "split", "none")
 MAX_FOLDS = 100
 
 
@@ -17,7 +17,7 @@ class Plan:
 
     Attributes:
       spec: from `registry.resolve`, which checks it.
-      calibration: one of `CALIBRATIONS`.
+      calibration: one of `CALIBRATIONS`. "auto" is "cross", unless the learner prefers "split".
       calibration_share: of the rows, that "split" holds out.
       num_folds: None leaves it to the method.
       drop, categorical, numeric, text: columns whose treatment the user sets.
@@ -26,7 +26,7 @@ class Plan:
     spec: Spec = dataclasses.field(default_factory=Spec)
     roles: Roles = dataclasses.field(default_factory=Roles)
     limits: Limits = dataclasses.field(default_factory=Limits)
-    calibration: str = "cross"
+    calibration: str = "auto"
     calibration_share: float = 0.2
     num_folds: int | None = None
     drop: Sequence[str] = ()

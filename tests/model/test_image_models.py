@@ -14,11 +14,16 @@ from in_process import run_piven
 from small_images import TINY, encoded, noisy, write_folder, write_weights
 
 from piven_jax import PivenRegressor
+from piven_jax.configs.images import fit_config
 from piven_jax.core.errors import UserError
 from piven_jax.data.tables.table import as_table
+from piven_jax.learners.contract import fold_rows
+from piven_jax.learners.images import ImageEnsembles
+from piven_jax.learners.registry import get_learner, resolve_config
 from piven_jax.model.images import image_spec, prepare_images
 from piven_jax.model.judging import diagnostics
 from piven_jax.model.plan import Plan
+from piven_jax.model.roles import Roles
 from piven_jax.neural.networks.backbones import ResNet18
 from piven_jax.neural.training.interruptions import SavePolicy
 
@@ -219,6 +224,61 @@ def test_a_column_that_gives_the_target_away_is_pointed_out(labels):
 def test_a_fit_that_ends_worse_than_no_model_says_so(labels, tmp_path, capsys):
     fit(labels, tmp_path / "model", "--config.learning_rate=0.2", "--config.epochs=1")
     assert "Training diverged: its MAE is" in capsys.readouterr().err
+
+
+def test_so_does_one_without_folds(labels, tmp_path, capsys, monkeypatch):
+    predict = ImageEnsembles.predict
+
+    def wide_of_the_mark(predictor, inputs):
+        forecast = predict(predictor, inputs)
+        return forecast.with_values(forecast.point + 100, forecast.quantile_function.values + 100)
+
+    fit(labels, tmp_path / "sound", "--calibration=split")
+    assert "diverged" not in capsys.readouterr().err
+    monkeypatch.setattr(ImageEnsembles, "predict", wide_of_the_mark)
+    fit(labels, tmp_path / "model", "--calibration=split")
+    assert "Training diverged: its MAE is" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("subjects", "chosen", "trained", "epochs"),
+    [
+        (2000, {}, [1600], 30),
+        (20, {}, [1600] * 5, 10),  # A fifth of them would be four subjects to calibrate on.
+        (2000, {"num_folds": 2}, [1000] * 2, 30),
+        (2000, {"calibration": "cross"}, [1600] * 5, 10),
+        (2000, {"calibration": "none"}, [2000], 30),
+    ],
+)
+def test_many_subjects_get_one_network_and_few_get_folds(labels, subjects, chosen, trained, epochs):
+    rows = np.arange(2000)
+    table = pd.DataFrame({"file": [f"{n % 100:02}.png" for n in rows], "id": rows % subjects})
+    plan = Plan(image_spec("auto", {"data": {"size": (8, 8)}}), Roles(subject="id"), **chosen)
+    job = prepare_images(as_table(table), np.sqrt(rows), plan, "file", labels.parent).job()
+    assert [len(some) for some in fold_rows(job)] == trained
+    assert get_learner(plan.spec.method, "images").set_up(plan.spec, job).course.epochs == epochs
+
+
+def test_the_default_recipe_fine_tunes_and_stores_no_features(labels, fresh, tmp_path, monkeypatch):
+    """On a ResNet's first stage with made-up weights."""
+    monkeypatch.setenv("PIVEN_CACHE_DIR", str(tmp_path / "cache"))
+    network = {"stages": 1, "weights": write_weights(tmp_path / "w.safetensors", ResNet18(1))}
+    options = {"network": network | {"convolutions": (8,)}, "data": {"size": (8, 8)}}
+    split = {"calibration": "split", "calibration_share": 0.5}
+    fitted = PivenRegressor(image="file", subject="subject", options=options, **split)
+    fitted.fit(*with_columns(fresh)).save(tmp_path / "model")
+    assert "2 of its blocks fine-tuned" in fitted.model_.predictor.describe()
+    assert not (tmp_path / "cache" / "features").exists()
+    X, y = with_columns(labels)
+    lower, upper, point = PivenRegressor.load(tmp_path / "model").predict_interval(X)
+    np.testing.assert_array_equal(point, fitted.predict(X))
+    assert np.abs(point - y).mean() < 25 and y.between(lower, upper).mean() > 0.88
+
+
+def test_the_command_and_python_have_the_same_default_recipe():
+    specs = image_spec("auto", {}), *resolve_config(fit_config().to_dict())
+    ours, theirs = (get_learner(spec.method, "images").set_up(spec) for spec in specs)
+    assert ours == theirs and ours.blueprint.network.architecture.fine_tune == 4
 
 
 def test_a_dropped_column_is_not_learned(model, labels, tmp_path):

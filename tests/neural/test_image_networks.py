@@ -227,6 +227,16 @@ def test_schedules(kind, expected):
     assert seen == pytest.approx(expected)
 
 
+def test_an_annealed_rate_warms_up_and_then_follows_a_cosine_step_by_step():
+    schedule, rates, seen = Schedule("annealed", 4, 0.01), Rates(np.array([8.0]), np.array([0])), []
+    for _ in range(5):
+        seen += [schedule.during_epoch(rates, step / 25)[0] for step in range(1, 26)]
+        rates = schedule.after_epoch(rates, np.array([True]))
+    steps = np.arange(1, 126)
+    expected = optax.cosine_decay_schedule(8.0, 100, 0.01)(steps) * np.minimum(steps / 5, 1)
+    np.testing.assert_allclose(seen, expected, rtol=1e-4)
+
+
 def test_a_sharded_padded_step_follows_the_gradient_of_the_whole_batch(started):
     programs, progress = started
     padded = programs.shard(np.concatenate([IMAGES[:9], IMAGES[20:21]]))

@@ -21,7 +21,7 @@ SUFFIXES = (
     *(".bmp", ".webp", ".gif", ".pgm", ".ppm"),
 )
 MOST_PIXELS = 80_000_000
-KEPT_BYTES = 2**29  # of decoded images; any others are decoded again when they are needed
+KEPT_BYTES = 3 * 2**28  # of decoded images; any others are decoded again when they are needed
 
 # Threads that overlap in `catch_warnings` would leave every warning of the process silenced.
 _WARNING_FILTERS = threading.Lock()

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from piven_jax.neural.networks.convolutions import convolution
 from piven_jax.neural.networks.dense import cpu_barrier
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
@@ -25,34 +26,12 @@ def batch_norm(train: bool, dtype: Any = jnp.float32, name: str | None = None) -
     return nn.BatchNorm(not train, momentum=0.9, epsilon=1e-5, dtype=dtype, name=name)
 
 
-def _pointwise(maps: Any, kernel: Any, strides: Sequence[int], *_: Any, **__: Any) -> jax.Array:
-    """A 1 x 1 convolution as a matrix product, which a CPU trains over twice as fast."""
-    maps = maps[:, :: strides[0], :: strides[1]]
-    return (maps.reshape(-1, maps.shape[-1]) @ kernel[0, 0]).reshape(*maps.shape[:-1], -1)
-
-
-def convolution(
-    filters: int, size: int, dtype: Any, name: str | None = None, *, stride: int = 1
-) -> nn.Conv:
-    """Padded evenly, as in PyTorch: "SAME" would pad a strided convolution on one side only."""
-    return nn.Conv(
-        filters,
-        (size, size),
-        stride,
-        padding=size // 2,
-        use_bias=False,
-        kernel_init=nn.initializers.he_normal(),
-        dtype=dtype,
-        name=name,
-        conv_general_dilated=_pointwise if size == 1 else None,
-    )
-
-
 class Backbone(nn.Module):
     """A row of blocks, which can be cut into a frozen start and a trained end.
 
     Attributes:
       WEIGHTS: the name of its usual pretrained weights on the Hugging Face Hub.
+      FINE_TUNE: how many of its last blocks a CPU can afford to train. Stored models rely on it.
       stages: how many to keep. Earlier ones give plainer features, for less work.
       dtype: of the arithmetic. Weights and the returned maps are float32.
       taps: above 0, the maps of so many of the last blocks lie side by side, if it can do that.
@@ -61,6 +40,7 @@ class Backbone(nn.Module):
 
     STAGES: ClassVar[range]
     WEIGHTS: ClassVar[str | None] = None
+    FINE_TUNE: ClassVar[int] = 0
     LEAST_SIDE: ClassVar[int] = 1
 
     stages: int
@@ -91,6 +71,13 @@ class Backbone(nn.Module):
         return outputs[-1]
 
 
+def _halved(maps: jax.Array) -> jax.Array:
+    """Pools 2 x 2 by the mean, which a CPU does far faster like this than with `avg_pool`."""
+    count, height, width, channels = maps.shape
+    even = maps[:, : height // 2 * 2, : width // 2 * 2]
+    return even.reshape(count, height // 2, 2, width // 2, 2, channels).mean((2, 4))
+
+
 class DenseNet(Backbone):
     """The paper's DenseNet of depth 13: growth 12, three layers a block, no bottleneck."""
 
@@ -106,7 +93,7 @@ class DenseNet(Backbone):
             for block in range(self.stages):
                 if block:
                     maps = convolution(maps.shape[-1], 1, self.dtype)(activate(maps))
-                    maps = nn.avg_pool(maps, (2, 2), (2, 2))
+                    maps = _halved(maps)
                 for _ in range(3):
                     grown = convolution(12, 3, self.dtype)(activate(maps))
                     maps = jnp.concatenate([maps, grown], axis=-1)
@@ -130,8 +117,7 @@ class VGG16(Backbone):
     def blocks(self, train: bool) -> list[Block]:
         def stage(filters: int, places: Sequence[int], maps: jax.Array) -> jax.Array:
             for place in places:
-                how: dict[str, Any] = {"dtype": self.dtype, "name": f"features_{place}"}
-                conv = nn.Conv(filters, (3, 3), kernel_init=nn.initializers.he_normal(), **how)
+                conv = convolution(filters, 3, self.dtype, f"features_{place}", use_bias=True)
                 maps = nn.relu(conv(maps))
             if self.dtype == jnp.bfloat16:
                 # Fused with the pooling, this convolution gives NaN on a CPU under JAX 0.12.1.
@@ -208,6 +194,12 @@ class ResNet18(_ResNet):
 
     WEIGHTS = "timm/resnet18.a1_in1k"
     DEPTHS, LAYERS = (2, 2, 2, 2), ((64, 3), (64, 3))
+
+
+class TorchvisionResNet18(ResNet18):
+    """With torchvision's first weights, which take to fine-tuning far sooner than later ones."""
+
+    WEIGHTS, FINE_TUNE = "timm/resnet18.tv_in1k", 4
 
 
 class ResNet50(_ResNet):

@@ -18,16 +18,17 @@ from piven_jax.neural.networks.backbones import (
     DenseNet,
     ResNet18,
     ResNet50,
+    TorchvisionResNet18,
     batch_norm,
-    convolution,
 )
+from piven_jax.neural.networks.convolutions import convolution
 from piven_jax.neural.networks.dinov2 import DINOv2
 from piven_jax.neural.networks.heads import Head
 from piven_jax.neural.networks.modules import ModuleBackbone
 
 BACKBONES: dict[str, type[Backbone]] = {
-    **{"densenet": DenseNet, "vgg16": VGG16},
-    **{"resnet18": ResNet18, "resnet50": ResNet50, "dinov2": DINOv2},
+    **{"densenet": DenseNet, "vgg16": VGG16, "dinov2": DINOv2},
+    **{"resnet18": ResNet18, "resnet18_tv": TorchvisionResNet18, "resnet50": ResNet50},
 }
 PRETRAINED = "pretrained"  # as `weights`, the backbone's usual ones
 _ACTIVATIONS = {"relu": nn.relu, "elu": nn.elu, "silu": nn.silu}
@@ -53,6 +54,7 @@ class Architecture:
         from scratch.
       frozen: whether the backbone keeps those weights. All members then share it.
       fine_tune: how many of a frozen backbone's last blocks each member trains all the same.
+        None stands for its usual number.
       fine_tune_rate: their learning rate, as a share of the other layers'.
       bfloat16: whether the backbone computes in it.
       convolutions: the filters of trained layers on the backbone's maps: 1 x 1, then 3 x 3.
@@ -73,7 +75,7 @@ class Architecture:
     dropout: tuple[float, ...] = (0.0,)
     activation: str = "relu"
     taps: int = 0
-    fine_tune: int = 0
+    fine_tune: int | None = 0
     fine_tune_rate: float = 0.1
 
     def __post_init__(self) -> None:
@@ -114,10 +116,11 @@ class Architecture:
             )
         if self.weights == PRETRAINED:
             object.__setattr__(self, "weights", kind.WEIGHTS)
-        if not self.frozen:  # Every block is trained.
-            object.__setattr__(self, "fine_tune", 0)
-        most = len(self.make_backbone().blocks(False)) - 1
-        if not 0 <= self.fine_tune <= most:
+        most, count = len(self.make_backbone().blocks(False)) - 1, self.fine_tune
+        if count is None:
+            count = min(kind.FINE_TUNE, most)
+        object.__setattr__(self, "fine_tune", count := count if self.frozen else 0)
+        if not 0 <= count <= most:
             raise UserError(
                 f"network.fine_tune must be from 0 to {most} for these stages of {self.backbone}, "
                 f"not {self.fine_tune}. To train every block, set network.frozen=false."

@@ -203,7 +203,7 @@ def train(
                 print(f"Resuming split {split} after step {done} of {last}.", file=sys.stderr)
         for epoch, row in enumerate(history, 1):
             on_epoch(epoch, np.array(row))
-        state, rates = programs.replicate((progress.state, np.float32(progress.rates.rate)))
+        state = programs.replicate(progress.state)
         with (
             pipeline.prefetched(read, range(done, last)) as host_batches,
             SavePolicy(saving.every_steps, saving.every_minutes) as policy,
@@ -211,6 +211,9 @@ def train(
             batches = device_batches(programs, host_batches, training)
             batch = next(batches, ())
             for step in range(done + 1, last + 1):
+                share = ((step - 1) % epoch_steps + 1) / epoch_steps
+                rates = course.schedule.during_epoch(progress.rates, share)
+                rates = programs.replicate(np.float32(rates))
                 state = programs.step(state, programs.frozen, rates, *batch)
                 batch = next(batches, ())  # It travels while the step runs.
                 # Queued steps would only hold memory on a CPU, whose cores the readers share.
@@ -232,7 +235,6 @@ def train(
                         progress, scores[:, 0], course.schedule, len(history), not validation
                     )
                     state = state._replace(totals=programs.replicate(progress.state.totals))
-                    rates = programs.replicate(np.float32(progress.rates.rate))
                     on_epoch(len(history), row)
                 on_step(step / epoch_steps)
                 move = policy.after(step)
