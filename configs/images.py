@@ -69,6 +69,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
         "epochs": 50,
         "batch_size": 100,
         "learning_rate": 0.001,  # as in the authors' program; the paper's 0.01 diverges
+        "clip_norm": 1.0,  # or the rare, huge gradients of the coverage penalty drown the rest
         "bound_bias": 2.0,
         "schedule": {"kind": "plateau", "epochs": 10, "factor": 0.7},
         "data": {"size": (384, 384)},

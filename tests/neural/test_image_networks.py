@@ -6,14 +6,14 @@ import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import ndimage
+from scipy import ndimage, special
 from small_images import set_up, tiny, write_vgg16, write_weights
 
 from piven_jax import losses
 from piven_jax.core.errors import UserError
 from piven_jax.data.images.pipeline import Source
 from piven_jax.neural.methods import METHODS
-from piven_jax.neural.networks.backbones import VGG16, DenseNet, ResNet18, ResNet50
+from piven_jax.neural.networks.backbones import VGG16, DenseNet, ResNet18, ResNet50, batch_norm
 from piven_jax.neural.networks.dinov2 import DINOv2
 from piven_jax.neural.networks.image_network import Architecture, AttentionPooling
 from piven_jax.neural.networks.pretrained import find_weights, load_weights
@@ -191,6 +191,25 @@ def test_attention_is_a_weighted_mean():
     maps = np.broadcast_to(np.float32([1, -2, 3]), (2, 4, 4, 3))
     pool = jax.jit(lambda key: AttentionPooling().init_with_output(key, maps, False)[0])
     np.testing.assert_allclose(pool(jax.random.key(0)), maps[:, 0, 0], rtol=1e-4)
+
+
+def test_attention_normalises_as_flax_does():
+    maps, pooling = np.float32(RANDOM.normal(3, 2, (6, 2, 3, 5))), AttentionPooling()
+    shapes = jax.eval_shape(lambda: pooling.init(jax.random.key(0), maps, False))
+    variables = jax.tree.map(lambda it: np.float32(RANDOM.uniform(0.1, 0.3, it.shape)), shapes)
+    own = variables["params"]
+    for train in (False, True):
+        norm = {name: layers["BatchNorm_0"] for name, layers in variables.items()}
+        normed, expected = batch_norm(train).apply(norm, maps, mutable="batch_stats")
+        hidden = np.asarray(normed)
+        for name in ("Dense_1", "Dense_0"):
+            hidden = np.maximum(hidden @ own[name]["kernel"] + own[name]["bias"], 0)
+        weights = special.expit((hidden * own["kernel"]).sum(-1, keepdims=True) + own["bias"])
+        pooled, changed = pooling.apply(variables, maps, train, mutable="batch_stats")
+        means = (weights * normed).sum((1, 2)) / weights.sum((1, 2))
+        np.testing.assert_allclose(pooled, means, atol=1e-5)
+        for name, values in expected["batch_stats"].items():
+            np.testing.assert_allclose(changed["batch_stats"]["BatchNorm_0"][name], values, 1e-5)
 
 
 def test_a_warp_agrees_with_scipy():

@@ -17,13 +17,15 @@ from piven_jax.neural.networks.dense import cpu_barrier
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
+# PyTorch's constants for batch normalisation, which pretrained weights assume.
+MOMENTUM, EPSILON = 0.9, 1e-5
 
 Block = Callable[[jax.Array], jax.Array]
 
 
 def batch_norm(train: bool, dtype: Any = jnp.float32, name: str | None = None) -> nn.BatchNorm:
-    """With PyTorch's constants, which pretrained weights assume. Statistics stay in float32."""
-    return nn.BatchNorm(not train, momentum=0.9, epsilon=1e-5, dtype=dtype, name=name)
+    """Its statistics stay in float32."""
+    return nn.BatchNorm(not train, momentum=MOMENTUM, epsilon=EPSILON, dtype=dtype, name=name)
 
 
 class Backbone(nn.Module):
