@@ -2,7 +2,7 @@
 
     python -m benchmarks.images.kills                     # or with any --config.NAME=VALUE
 
-The first kill falls while features are computed, and the second after a checkpoint of training.
+Each kill falls a few seconds after that command's first checkpoint.
 """
 
 import os
@@ -16,19 +16,23 @@ import pandas as pd
 
 from piven_jax.core.files import cache_dir
 
+CHECKPOINTS = ".model.checkpoints/**/_CHECKPOINT_METADATA"
 
-def fit(labels: Path, folder: Path, kill_at: str | None = None) -> None:
-    """With a cache of its own. `kill_at` is a pattern of files under `folder` to wait for."""
+
+def fit(labels: Path, folder: Path, kill: bool = False) -> None:
+    """With a cache of its own."""
     flags = [f"--data={labels}", "--target=target", "--image=file", f"--model={folder / 'model'}"]
     command = [sys.executable, "-m", "piven_jax.launch.cli", "fit", *flags, *sys.argv[1:]]
     compiled = {"JAX_COMPILATION_CACHE_DIR": str(cache_dir() / "compiled")}
     environment = {**os.environ, **compiled, "PIVEN_CACHE_DIR": str(folder / "cache")}
+    earlier = set(folder.glob(CHECKPOINTS))
     with subprocess.Popen(command, env=environment) as process:
-        while kill_at and process.poll() is None:
-            if any(folder.glob(kill_at)):
+        while kill and process.poll() is None:
+            if set(folder.glob(CHECKPOINTS)) - earlier:
+                time.sleep(5)
                 return process.kill()
             time.sleep(0.2)
-    if kill_at or process.returncode:
+    if kill or process.returncode:
         sys.exit("The fit failed, or ended before it could be killed.")
 
 
@@ -41,8 +45,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         labels, killed, whole = (Path(scratch, name) for name in ("all.csv", "killed", "whole"))
         table[["file", "male", "target"]].to_csv(labels, index=False)
-        for kill_at in ("cache/features/*/9.int8", ".model.checkpoints/*/*/fold_0/*[0-9]", None):
-            fit(labels, killed, kill_at)
+        for kill in (True, True, False):
+            fit(labels, killed, kill)
         fit(labels, whole)
         for name in ("predictor.npz", "calibration.npz"):
             same = len({(it / "model" / name).read_bytes() for it in (killed, whole)}) == 1

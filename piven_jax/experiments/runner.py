@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from piven_jax.core.errors import UserError, check_at_least, needs_extra
+from piven_jax.core.errors import UserError, check_at_least, needs_extra, unknown
 from piven_jax.core.messages import say, tell
 from piven_jax.experiments import weights, workdir
 from piven_jax.experiments.datasets import Benchmark, NamedData, SplitRows, num_splits
@@ -76,6 +76,8 @@ class Experiment(NamedTuple):
 def plan_for(fields: Mapping[str, Any], spec: Spec) -> Plan:
     """The spec with the config's calibration, or else the method's usual one."""
     usual = _USUAL_CALIBRATION.get(spec.method, "none")
+    if fields["calibration"] == "auto":  # Splits of one run could choose differently.
+        raise unknown("calibration", "auto", ("cross", "split", "none"))
     return Plan(spec, calibration=fields["calibration"] or usual)
 
 

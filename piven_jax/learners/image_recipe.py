@@ -20,7 +20,7 @@ OPTIONS: dict[str, Any] = {
     "data": {"size": (128, 128)},
     "network": {
         **{"backbone": "resnet18_tv", "stages": 3, "weights": "pretrained", "frozen": True},
-        **{"fine_tune": None, "fine_tune_rate": 0.3},
+        **{"fine_tune": None, "fine_tune_rate": 0.3},  # None: as many as suit the backbone
         **{"convolutions": (48, 48), "hidden": (64,), "dropout": (0.0, 0.0)},
     },
     "augmentation": {"rotation": 10.0, "shift": 0.08},

@@ -141,7 +141,8 @@ class ImageEnsembles(NamedTuple):
         design = self.setup.blueprint.network.architecture
         kept = sum(len(jax.tree.leaves(ensemble.members)[0]) for ensemble in self.ensembles)
         lost = len(self.ensembles) * self.setup.course.num_members - kept
-        words = f"{kept} network{'s' * (kept > 1)} on {'frozen ' * design.frozen}{design.backbone}"
+        is_frozen = design.frozen and not design.fine_tune
+        words = f"{kept} network{'s' * (kept > 1)} on {'frozen ' * is_frozen}{design.backbone}"
         words += f" with {design.fine_tune} of its blocks fine-tuned" * bool(design.fine_tune)
         return words + f", without {lost} that diverged" * bool(lost)
 

@@ -10,7 +10,7 @@ from piven_jax.calibration.batches import Batch
 from piven_jax.core.forecasts import Forecast
 from piven_jax.core.score_distributions import check_enough_rows
 from piven_jax.data.tables.table import Table
-from piven_jax.model.encoders import derived_features
+from piven_jax.model.encoders import derived_features, identifying
 from piven_jax.model.model import History, Model
 from piven_jax.model.rehearsals.rehearse import Findings
 from piven_jax.model.weights import weigh
@@ -95,12 +95,13 @@ def hold_out(
     table, targets, _ = rows = weigh(table, targets, weights, roles.weight)
     model.limits.check(table, targets)
     encoded = model.encoder.encode(table)
-    features = encoded.exact
+    features = identifying(model.encoder, encoded.exact)
     new, warnings = training.new_rows(table, hash_rows(features, targets))
     check_enough_rows(int(new.sum()), model.alpha)
     table, targets, weights = rows.take(new)
     derived = derived_features(model.encoder, roles.around)
-    repeats = find_repeats(features[new], encoded.categorical, targets, derived)
+    categorical = identifying(model.encoder, encoded.categorical)
+    repeats = find_repeats(features[new], categorical, targets, derived)
     warnings += [f"{repeats.describe()} They count once."] * repeats.are_many
     repeats.check_enough(model.alpha)
     if known := np.isin(roles.subject_hashes(table), training.subjects).sum():

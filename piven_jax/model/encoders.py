@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from piven_jax.data.images.files import ImageFiles
+from piven_jax.data.images.files import CHECKSUM_FEATURES, ImageFiles
 from piven_jax.data.tables.columns import Column
 from piven_jax.data.tables.schema import Encoded, Schema
 from piven_jax.data.tables.table import Table, as_table
@@ -58,12 +58,17 @@ def columns_of(encoder: Encoder) -> tuple[Column, ...]:
     return encoder.columns if isinstance(encoder, Schema | ImageFiles) else ()
 
 
+def identifying(encoder: Encoder, features: np.ndarray) -> np.ndarray:
+    """The features that a row is known by. A network remembers a picture, whatever is beside it."""
+    return features[..., -CHECKSUM_FEATURES:] if isinstance(encoder, ImageFiles) else features
+
+
 def derived_features(encoder: Encoder, around: str | None) -> np.ndarray:
-    """The places of the features that follow from others.
+    """Among the `identifying` features, the places of those that follow from others.
 
     They are those after each column's first, such as a date's weekday, and the user's predictions.
     """
-    columns = columns_of(encoder)
+    columns = encoder.columns if isinstance(encoder, Schema) else ()
     around = around if len(columns) > 1 else None
     return np.flatnonzero(
         [part > 0 or it.name == around for it in columns for part in range(len(it.features))]

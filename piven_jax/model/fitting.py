@@ -30,7 +30,7 @@ from piven_jax.model.calibrating import (
     calibrated_on,
     parts_of,
 )
-from piven_jax.model.encoders import Encoder, derived_features, schema_of
+from piven_jax.model.encoders import Encoder, derived_features, identifying, schema_of
 from piven_jax.model.model import History, Model, around, uncalibrated_model
 from piven_jax.model.plan import Plan
 from piven_jax.model.reasons.shapley import with_background
@@ -140,11 +140,10 @@ def prepare(
     spec, roles, encoder = plan.spec, plan.roles, fit_encoder(table, plan)
     inputs = encoder.encode(table).inputs
     derived, near = derived_features(encoder, roles.around), plan.calibration != "none"
-    repeats = find_repeats(inputs.features, inputs.categorical, targets, derived, near=near)
+    known_by = identifying(encoder, inputs.features), identifying(encoder, inputs.categorical)
+    repeats = find_repeats(*known_by, targets, derived, near=near)
     splitter, counts, reserved = roles.splitter(table, repeats.units), repeats.counts, None
-    learner, is_free = get_learner(spec.method, spec.inputs), not plan.num_folds
-    prefers_split = is_free and learner.prefers_split(len(np.unique(splitter.units)))
-    if plan.calibration == "split" or (plan.calibration == "auto" and prefers_split):
+    if plan.calibration == "split" or (plan.calibration == "auto" and _suits_split(plan, splitter)):
         held = _reserve(plan, splitter, repeats)
         parts, splitter = parts_of(splitter.take(held), spec.seed), splitter.take(~held)
         counts, reserved = None if counts is None else counts[held], labelled.take(held)
@@ -152,7 +151,7 @@ def prepare(
         # The guarantee needs the calibration rows to be as new to the model as later rows.
         encoder = fit_encoder(table, plan)
         inputs = encoder.encode(table).inputs
-    num_folds = plan.num_folds or learner.num_folds(spec, len(table))
+    num_folds = plan.num_folds or get_learner(spec.method, spec.inputs).num_folds(spec, len(table))
     folds = splitter.folds(num_folds, spec.seed)
     if reserved is None:
         parts = folds * min(NUM_PARTS, folds.max() + 1) // (folds.max() + 1)
@@ -213,7 +212,8 @@ def _uncalibrated(prepared: Prepared, fitted: Fitted, kept: bool) -> Model:
     elif kept or plan.calibration != "none":
         some = slice(None, None, -(-len(rows) // _ROWS_FOR_FLOOR))
         floor = floor_of(fitted.predictor.predict(rows.inputs.take(some)))
-    hashes = np.sort(hash_rows(rows.inputs.features, prepared.targets)) if kept else np.empty(0)
+    features = identifying(prepared.encoder, rows.inputs.features)
+    hashes = np.sort(hash_rows(features, prepared.targets)) if kept else np.empty(0)
     by_chance = float(prepared.repeats.by_chance.mean())
     training = TrainingHashes(hashes, plan.roles.subject_hashes(prepared.table), by_chance)
     model = uncalibrated_model(plan, prepared.encoder, fitted.predictor, floor, prepared.support)
@@ -280,6 +280,15 @@ def _spelled_as_in(table: Table, roles: Roles) -> Roles:
             "Give --id, --group, --subject, --time, --weight and --around other columns."
         )
     return dataclasses.replace(roles, target=target, ids=ids, **found)
+
+
+def _suits_split(plan: Plan, splitter: Splitter) -> bool:
+    """Never with a time, since the model would not learn from the latest rows."""
+    if plan.num_folds or plan.roles.time:
+        return False
+    spec, units = plan.spec, len(np.unique(splitter.units))
+    has_enough = plan.calibration_share * units >= rows_needed(spec.alpha)
+    return has_enough and get_learner(spec.method, spec.inputs).prefers_split(units)
 
 
 def _reserve(plan: Plan, splitter: Splitter, repeats: Repeats) -> np.ndarray:

@@ -9,14 +9,17 @@ import numpy as np
 import pandas as pd
 
 from piven_jax.data.images.files import ImageFiles
+from piven_jax.data.tables.cells import quote
 from piven_jax.data.tables.schema import Schema, fit_schema
 from piven_jax.data.tables.table import Table
 from piven_jax.learners import image_recipe
 from piven_jax.learners.contract import Spec, merged
 from piven_jax.learners.registry import resolve
 from piven_jax.model import fitting
-from piven_jax.model.encoders import Encoder, schema_of
+from piven_jax.model.encoders import Encoder, columns_of, schema_of
 from piven_jax.model.fitting import Plan, Prepared
+
+_FEWEST_SUBJECTS, _MOST_IMAGES_A_SUBJECT = 20, 20
 
 
 def image_spec(method: str, options: Mapping[str, Any], **common: Any) -> Spec:
@@ -50,10 +53,33 @@ def prepare_images(
     """As `fitting.prepare`. `column` names each row's image, relative to `folder`."""
     column = table.require(column, "--image")
     files = ImageFiles(column, tuple(plan.spec.options["data"]["size"])).under(folder)
-    roles = dataclasses.replace(plan.roles, ids=(column, *plan.roles.ids))
+    plan = _with_roles(plan, ids=(column, *plan.roles.ids))
+    if plan.roles.subject is None and (subject := _likely_subject(table, plan)):
+        plan = _with_roles(plan, subject=subject)
+        table = table.noting(
+            f"Column {quote(subject)} has a few images for each of many labels, so it is taken for "
+            "the subject: its images are held out together, and it is not learned."
+        )
 
     def fit_encoder(table: Table, plan: Plan) -> ImageFiles:
         return dataclasses.replace(files, others=schema_of(fitting.table_encoder(table, plan)))
 
-    plan = dataclasses.replace(plan, roles=roles)
     return fitting.prepare(table, targets, plan, fit_encoder=fit_encoder, **more)
+
+
+def _with_roles(plan: Plan, **roles: Any) -> Plan:
+    return dataclasses.replace(plan, roles=dataclasses.replace(plan.roles, **roles))
+
+
+def _likely_subject(table: Table, plan: Plan) -> str | None:
+    """The category with the fewest small levels. A network would recognise each in the pixels."""
+    named = {table.find(name) for name in (*plan.categorical, plan.roles.group or "")}
+    learned = columns_of(fitting.table_encoder(table, plan))
+    counts = {
+        column.name: len(set(table.labels(column.name)))
+        for column in learned
+        if column.name not in named and list(column.features.values()) == [True]
+    }
+    least = max(_FEWEST_SUBJECTS, len(table) / _MOST_IMAGES_A_SUBJECT)
+    many = [name for name, count in counts.items() if count >= least]
+    return min(many, key=counts.__getitem__, default=None)

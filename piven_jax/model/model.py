@@ -24,7 +24,7 @@ from piven_jax.data.tables.table import Table
 from piven_jax.data.tables.targets import censoring, target_values
 from piven_jax.learners.contract import Predictor, Spec, TextPredictor
 from piven_jax.learners.registry import get_learner
-from piven_jax.model.encoders import Encoder, schema_of
+from piven_jax.model.encoders import Encoder, identifying, schema_of
 from piven_jax.model.plan import Plan
 from piven_jax.model.roles import Limits, Roles
 from piven_jax.model.row_diagnostics import Diagnostics, diagnose, pooled
@@ -233,7 +233,8 @@ class Model:
         if self.roles.target is not None and table.find(self.roles.target) is not None:
             targets = target_values(table, self.roles.target)
             flags["target_outside"] = ~metrics.captured(interval, targets) & ~np.isnan(targets)
-            trained = int(np.isin(hash_rows(encoded.exact, targets), training.rows).sum())
+            hashes = hash_rows(identifying(self.encoder, encoded.exact), targets)
+            trained = int(np.isin(hashes, training.rows).sum())
             notes += training.notes(trained, len(table)) if is_whole else ()
         flags = {name: rows for name, rows in flags.items() if rows.any()}
         warnings += (*alpha_doubts(alpha), *(self.history.doubts if side != "both" else ()))

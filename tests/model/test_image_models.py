@@ -28,6 +28,7 @@ from piven_jax.neural.networks.backbones import ResNet18
 from piven_jax.neural.training.interruptions import SavePolicy
 
 OLD = Path(__file__).parents[1] / "fixtures" / "images_v1"
+TINY_IMAGES = {"data": {"size": (8, 8)}}
 BOUNDS = ["lower", "point", "upper"]
 # The shapes of the other image tests, so that the compiled programs are shared.
 FIELDS = {k: v for k, v in TINY.items() if k not in ("num_splits", "data.subject_column")} | {
@@ -247,16 +248,51 @@ def test_so_does_one_without_folds(labels, tmp_path, capsys, monkeypatch):
         (20, {}, [1600] * 5, 10),  # A fifth of them would be four subjects to calibrate on.
         (2000, {"num_folds": 2}, [1000] * 2, 30),
         (2000, {"calibration": "cross"}, [1600] * 5, 10),
+        (2000, {"roles": Roles(time="id")}, [1600] * 5, 10),
+        (2000, {"spec": image_spec("auto", TINY_IMAGES, alpha=0.001)}, [1600] * 5, 10),
         (2000, {"calibration": "none"}, [2000], 30),
     ],
 )
 def test_many_subjects_get_one_network_and_few_get_folds(labels, subjects, chosen, trained, epochs):
     rows = np.arange(2000)
     table = pd.DataFrame({"file": [f"{n % 100:02}.png" for n in rows], "id": rows % subjects})
-    plan = Plan(image_spec("auto", {"data": {"size": (8, 8)}}), Roles(subject="id"), **chosen)
+    plan = Plan(**{"spec": image_spec("auto", TINY_IMAGES), "roles": Roles(subject="id")} | chosen)
     job = prepare_images(as_table(table), np.sqrt(rows), plan, "file", labels.parent).job()
     assert [len(some) for some in fold_rows(job)] == trained
     assert get_learner(plan.spec.method, "images").set_up(plan.spec, job).course.epochs == epochs
+
+
+def prepared_from(table, folder, **chosen):
+    rows = as_table(table.drop(columns="target")), table.target.to_numpy(float)
+    return prepare_images(*rows, Plan(image_spec("auto", TINY_IMAGES), **chosen), "file", folder)
+
+
+@pytest.mark.parametrize("calibration", ["cross", "split"])
+def test_a_picture_stays_on_one_side_whatever_is_beside_it(fresh, calibration):
+    once = pd.read_csv(fresh)[["file", "target"]]
+    table = pd.concat(
+        [once.assign(rater=who, target=once.target + n) for n, who in enumerate("abc")]
+    )
+    prepared = prepared_from(table, fresh.parent, calibration=calibration)
+    files = pd.Series(prepared.table.labels("file"))
+    assert (pd.Series(prepared.rows.folds).groupby(files).nunique() == 1).all()
+    assert (files.value_counts() == 3).all()
+
+
+def test_a_training_picture_is_known_beside_other_values(regressor, labels):
+    X, y = with_columns(labels)
+    with pytest.raises(UserError, match="100 of the 100 calibration rows are identical"):
+        copy.deepcopy(regressor).calibrate(X.assign(dose=100.0), y)
+
+
+def test_a_category_of_many_small_levels_is_taken_for_the_subject(fresh):
+    table = pd.read_csv(fresh).rename(columns={"subject": "patient"}).assign(site=["a", "b"] * 150)
+    table["patient"] = [f"p{row // 5}" for row in range(300)]
+    prepared = prepared_from(table, fresh.parent)
+    assert (pd.Series(prepared.rows.folds).groupby(table.patient).nunique() == 1).all()
+    assert [column.name for column in prepared.encoder.columns] == ["site"]
+    assert "'patient'" in "".join(diagnostics.review(prepared)[0])
+    assert prepared_from(table, fresh.parent, categorical=["patient"]).plan.roles.subject is None
 
 
 def test_the_default_recipe_fine_tunes_and_stores_no_features(labels, fresh, tmp_path, monkeypatch):

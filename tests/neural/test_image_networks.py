@@ -187,6 +187,12 @@ def test_taps_are_the_roots_of_earlier_maps_pooled_to_the_last():
         np.testing.assert_allclose(tapped[0, cell, cell, :64] ** 2, mean + 1e-3, rtol=1e-4)
 
 
+@pytest.mark.parametrize(("backbone", "side"), [("vgg16", 8), ("densenet", 1), ("dinov2", 13)])
+def test_images_that_are_too_small_are_refused(backbone, side):
+    with pytest.raises(UserError, match="too small"):
+        Architecture(backbone).map_shape((side, side))
+
+
 def test_attention_is_a_weighted_mean():
     maps = np.broadcast_to(np.float32([1, -2, 3]), (2, 4, 4, 3))
     pool = jax.jit(lambda key: AttentionPooling().init_with_output(key, maps, False)[0])

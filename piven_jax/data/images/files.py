@@ -23,7 +23,7 @@ from piven_jax.data.tables.options import ReadOptions
 from piven_jax.data.tables.schema import Encoded, Schema
 from piven_jax.data.tables.table import Table, as_table, from_frame, list_names
 
-_CHECKSUM_FEATURES = 2
+CHECKSUM_FEATURES = 2
 
 
 class Images(NamedTuple):
@@ -49,14 +49,14 @@ class Images(NamedTuple):
         halves = np.divmod(self.checksums[self.positions], 2**16)
         return others._replace(
             features=np.column_stack([others.features, *halves]),
-            categorical=np.append(others.categorical, [False] * _CHECKSUM_FEATURES),
+            categorical=np.append(others.categorical, [False] * CHECKSUM_FEATURES),
             images=self,
         )
 
 
 def other_columns(inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
     """The features of the columns beside the images, and which of them are categories."""
-    return inputs.features[:, :-_CHECKSUM_FEATURES], inputs.categorical[:-_CHECKSUM_FEATURES]
+    return inputs.features[:, :-CHECKSUM_FEATURES], inputs.categorical[:-CHECKSUM_FEATURES]
 
 
 def find_file(folder: Path, name: str) -> Path | None:

@@ -22,6 +22,11 @@ def review(prepared: Prepared) -> tuple[list[str], list[str]]:
     features, targets = prepared.rows.inputs.features, prepared.targets
     notes, warnings = _review_repeats(prepared.repeats, prepared.plan)
     notes = [*table.notes, *notes]
+    if prepared.reserved and prepared.plan.calibration == "auto":
+        notes.append(
+            f"{len(prepared.reserved.targets):,} rows are held out to calibrate one network. "
+            "Cross calibration would train on them too, but five networks would share the time."
+        )
     warnings += [*alpha_doubts(prepared.plan.spec.alpha), *_target_warnings(targets)]
     if schema is not None and schema.columns:
         notes, warnings = [*notes, *schema.notes], [*schema.warnings, *warnings]

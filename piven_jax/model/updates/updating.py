@@ -20,7 +20,7 @@ from piven_jax.data.tables.cells import quote
 from piven_jax.data.tables.schema import Encoded
 from piven_jax.data.tables.table import Table
 from piven_jax.model.calibrating import batch_of
-from piven_jax.model.encoders import schema_of
+from piven_jax.model.encoders import identifying, schema_of
 from piven_jax.model.judging.rehearsal_scores import without_censoring
 from piven_jax.model.model import Model
 from piven_jax.model.updates.implausible import implausibility, outlier_warnings
@@ -115,7 +115,8 @@ def _new_rows(model: Model, rows: Labelled) -> tuple[UpdateLog, np.ndarray, list
     """The log with these rows, the places of the new ones in order of time, notes and warnings."""
     encoded = model.encoder.encode(rows.table)
     notes, warnings = list(rows.table.notes), list(encoded.warnings)
-    trained = model.history.training.trained(hash_rows(encoded.exact, rows.targets))
+    hashes = hash_rows(identifying(model.encoder, encoded.exact), rows.targets)
+    trained = model.history.training.trained(hashes)
     times = _times(model, rows, encoded)
     order = _order(rows.targets, times)
     order, new = order[~trained[order]], np.zeros(len(order), bool)

@@ -84,6 +84,7 @@ class DenseNet(Backbone):
     """The paper's DenseNet of depth 13: growth 12, three layers a block, no bottleneck."""
 
     STAGES = range(4)
+    LEAST_SIDE = 4
 
     @nn.nowrap
     def blocks(self, train: bool) -> list[Block]:

@@ -52,9 +52,9 @@ def _he_normal(key: jax.Array, shape: Sequence[int], dtype: Any = jnp.float32) -
 def _convolve(maps: Any, kernel: Any, strides: Sequence[int], *_: Any, **__: Any) -> jax.Array:
     (size, _size, channels, filters), stride = kernel.shape, strides[0]
     by_xla, direct = (functools.partial(way, stride=stride) for way in (_by_xla, _direct))
-    if size == 1:
+    if size == 1 and maps.size:
         return direct(maps, kernel)
-    if size != 3 or maps.dtype != jnp.float32:
+    if size != 3 or maps.dtype != jnp.float32 or not maps.size:
         return by_xla(maps, kernel)
     on_cpu: Callable[..., jax.Array] = by_xla
     if stride > 1 or channels < _MANY_CHANNELS / 8:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -122,7 +123,9 @@ class Architecture:
         most, count = len(self.make_backbone().blocks(False)) - 1, self.fine_tune
         if count is None:
             count = min(kind.FINE_TUNE, most)
-        object.__setattr__(self, "fine_tune", count := count if self.frozen else 0)
+        if not self.frozen:  # Every block is trained.
+            count = 0
+        object.__setattr__(self, "fine_tune", count)
         if not 0 <= count <= most:
             raise UserError(
                 f"network.fine_tune must be from 0 to {most} for these stages of {self.backbone}, "
@@ -210,8 +213,9 @@ class AttentionPooling(nn.Module):
         kernel = self.param("kernel", nn.initializers.normal(0.1), hidden.shape[1:])
         bias = self.param("bias", nn.initializers.zeros, (*hidden.shape[1:3], 1))
         attention = nn.sigmoid((hidden * kernel).sum(-1, keepdims=True) + bias)
-        weights = attention[..., 0] / (attention.sum((1, 2), keepdims=True)[..., 0] + 1e-7)
-        return jnp.einsum("nhw,nhwc->nc", weights, maps) * factor + offset
+        weights = attention / (attention.mean((1, 2), keepdims=True) + 1e-7)
+        pooled = jnp.einsum("nhw,nhwc->nc", weights[..., 0], maps) / math.prod(maps.shape[1:3])
+        return pooled * factor + weights.mean((1, 2)) * offset
 
 
 class ImageNetwork(nn.Module):
