@@ -15,6 +15,7 @@ import numpy as np
 
 WEIGHTS = {
     "resnet18": "timm/resnet18.a1_in1k",
+    "resnet18_tv": "timm/resnet18.tv_in1k",
     "resnet50": "timm/resnet50.a1_in1k",
     "vgg16": "timm/vgg16.tv_in1k",
     "dinov2": "facebook/dinov2-small",

@@ -17,8 +17,10 @@ import numpy as np
 
 from piven_jax.configs.images import get_config
 from piven_jax.core.scaling import fit_scaler
+from piven_jax.core.threads import reuse_memory
 from piven_jax.data.images import pipeline
 from piven_jax.experiments.images import ImageBenchmark
+from piven_jax.experiments.splits import prepare_split
 from piven_jax.launch.overrides import apply_overrides, split_overrides
 from piven_jax.learners.image_inputs import make_sources
 from piven_jax.learners.registry import get_learner, resolve_config
@@ -31,15 +33,18 @@ ROUNDS, SECONDS_A_ROUND = 50, 0.25  # short, so that a drift in the machine's sp
 
 
 def main() -> None:
+    reuse_memory()
     sharding.use_all_cores()
     sharding.use_compilation_cache()
     config = apply_overrides(get_config("hc18"), split_overrides(sys.argv[1:])[1])
     (spec,) = resolve_config(config.to_dict())
-    blueprint, course, views, _ = get_learner(spec.method, spec.inputs).set_up(spec)
+    blueprint, course, views, *_ = get_learner(spec.method, spec.inputs).set_up(spec)
     benchmark = ImageBenchmark.open(config)
     images, split = benchmark.images, benchmark.splits[0]
     programs = Programs(blueprint, blueprint.load_pretrained())
-    source, _ = make_sources(programs, benchmark.prepare(Plan(spec))[0].job(), views)
+    data = benchmark.as_table()
+    job = prepare_split(data, data.split(0), Plan(spec, calibration="none"), 0).job()
+    source, _ = make_sources(programs, job, views)
     targets = np.float32(fit_scaler(images.targets, split.training).apply(images.targets))
     layout = programs.layout(course.batch_size)
     read = pipeline.training_batches(source, split.training, layout, seed=0)

@@ -58,7 +58,7 @@ def prepare_images(
         plan = _with_roles(plan, subject=subject)
         table = table.noting(
             f"Column {quote(subject)} has a few images for each of many labels, so it is taken for "
-            "the subject: its images are held out together, and it is not learned."
+            "the subject, and held out whole. To learn from it instead, name it as categorical."
         )
 
     def fit_encoder(table: Table, plan: Plan) -> ImageFiles:

@@ -13,9 +13,10 @@ from piven_jax import losses
 from piven_jax.core.errors import UserError
 from piven_jax.data.images.pipeline import Source
 from piven_jax.neural.methods import METHODS
+from piven_jax.neural.networks.attention import AttentionPooling
 from piven_jax.neural.networks.backbones import VGG16, DenseNet, ResNet18, ResNet50, batch_norm
 from piven_jax.neural.networks.dinov2 import DINOv2
-from piven_jax.neural.networks.image_network import Architecture, AttentionPooling
+from piven_jax.neural.networks.image_network import Architecture
 from piven_jax.neural.networks.pretrained import find_weights, load_weights
 from piven_jax.neural.training import streaming
 from piven_jax.neural.training.augmentation import Augmentation, augment, warp
