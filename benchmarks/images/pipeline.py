@@ -62,7 +62,7 @@ def main() -> None:
 
     def seconds_a_batch(batches: Iterator, steps: int) -> float:
         started = time.perf_counter()
-        for inputs, _ in islice(batches, steps):
+        for inputs, *_ in islice(batches, steps):
             inputs.block_until_ready()
         return (time.perf_counter() - started) / steps
 

@@ -180,6 +180,4 @@ def _is_a_clock(name: str, values: np.ndarray, times: np.ndarray) -> bool:
     in_time = values[known][np.argsort(times[known], kind="stable")]
     if not (orders.is_sorted(in_time) and np.ptp(times[known])):
         return False
-    if _CLOCK_NAME.search(name):
-        return True
-    return bool(np.ptp(in_time) and np.corrcoef(values[known], times[known])[0, 1] > 0.999)
+    return bool(_CLOCK_NAME.search(name) or np.corrcoef(values[known], times[known])[0, 1] > 0.999)
