@@ -38,10 +38,10 @@ def release_memory() -> None:
 def reuse_memory() -> None:
     """For a command that trains on images, before it starts any thread.
 
-    glibc would map each step's large buffers afresh, and the page faults can take longer than the
-    step. Only its first arena keeps buffers so large.
+    glibc would map each step's buffers afresh, and the page faults take a third of the step. Only
+    its first arena keeps buffers so large. Huge ones are still returned, as it reuses them badly.
     """
-    if _HAS_GLIBC:
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for option, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
-            ctypes.CDLL(None).mallopt(option, value)
+    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+    if _HAS_GLIBC and (mallopt := ctypes.CDLL(None).mallopt)(mmap_threshold, 2**29):
+        mallopt(trim_threshold, 2**30)
+        mallopt(arena_max, 1)
