@@ -24,14 +24,14 @@ from piven_jax.launch.table_flags import define_table_flags, read_options
 
 
 def _run(config: ConfigDict) -> None:
+    if flags.FLAGS.image:
+        reuse_memory()  # Now, since imports start threads.
     from piven_jax.commands import fit
     from piven_jax.learners.registry import resolve_config
     from piven_jax.model.fitting import Plan
     from piven_jax.model.roles import Limits, Roles
 
     given = flags.FLAGS
-    if given.image:
-        reuse_memory()
     announce_devices()
     for name in ("alpha", "quality", "time_limit"):
         if given[name].present:

@@ -29,7 +29,6 @@ from piven_jax import metrics, use_all_cores
 from piven_jax.configs import images
 from piven_jax.core.files import atomic_folder, cache_dir
 from piven_jax.core.intervals import Interval
-from piven_jax.core.threads import reuse_memory
 from piven_jax.data import download
 from piven_jax.data.images.archives import index_files
 from piven_jax.data.images.listings import DataSettings, find_listing
@@ -102,7 +101,6 @@ def fit(given: argparse.Namespace, overrides: Mapping[str, str]) -> tuple[Any, A
 
 
 def main() -> None:
-    reuse_memory()
     use_all_cores()
     use_compilation_cache()
     arguments, overrides = split_overrides(sys.argv[1:])

@@ -17,7 +17,6 @@ import numpy as np
 
 from piven_jax.configs.images import get_config
 from piven_jax.core.scaling import fit_scaler
-from piven_jax.core.threads import reuse_memory
 from piven_jax.data.images import pipeline
 from piven_jax.experiments.images import ImageBenchmark
 from piven_jax.experiments.splits import prepare_split
@@ -33,7 +32,6 @@ ROUNDS, SECONDS_A_ROUND = 50, 0.25  # short, so that a drift in the machine's sp
 
 
 def main() -> None:
-    reuse_memory()
     sharding.use_all_cores()
     sharding.use_compilation_cache()
     config = apply_overrides(get_config("hc18"), split_overrides(sys.argv[1:])[1])

@@ -220,8 +220,9 @@ def test_mistakes_are_named_before_training(parameters, message):
 
 
 def test_the_default_is_auto_with_cross_calibration():
-    parameters = PivenRegressor().get_params()
-    assert (parameters["method"], parameters["calibration"]) == ("auto", "cross")
+    assert PivenRegressor().get_params()["method"] == "auto"
+    with quietly():
+        assert forest().fit(X, Y).model_.calibrated_by == "cross"
 
 
 @pytest.mark.parametrize("routed", [False, True])
